@@ -1,0 +1,53 @@
+"""Choosing where, and at what precision, the server computes."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from edgetta_shared.errors import EdgettaError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str = "cpu"
+    bfloat16: bool = False
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device == "cuda" and not torch.cuda.is_available():
+            raise EdgettaError("torch finds no CUDA device; use --device cpu")
+        if precision != "auto":
+            return cls(device, precision == "bf16")
+        if device == "cuda":
+            return cls(device, torch.cuda.is_bf16_supported(including_emulation=False))
+        capabilities = torch.cpu.get_capabilities()
+        return cls(device, any(map(capabilities.get, ("avx512_bf16", "amx_bf16"))))
+
+    def fit(self, model: nn.Module) -> None:
+        """Store the model's frozen weights in the order and the precision that they are used in."""
+        for module in model.modules():
+            if isinstance(module, nn.Conv2d):
+                module.weight.data = module.weight.contiguous(memory_format=torch.channels_last)
+            if self.bfloat16 and isinstance(module, nn.Conv2d | nn.Linear):
+                module.bfloat16()  # once, where autocast would do it on every call
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.bfloat16)
+
+    def __str__(self) -> str:
+        return f"{self.device}, {'bfloat16' if self.bfloat16 else 'float32'}"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large activation to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,1 @@
+"""The adaptation methods, and the parts that they are built from."""

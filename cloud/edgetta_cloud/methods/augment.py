@@ -1,0 +1,56 @@
+"""Augmented copies of a batch of pixels (0 to 255, channel last), for the consistency loss."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional as transform
+
+_COLOUR = (
+    (transform.adjust_brightness, 0.6, 1.4),
+    (transform.adjust_contrast, 0.7, 1.3),
+    (transform.adjust_saturation, 0.5, 1.5),
+    (transform.adjust_hue, -0.06, 0.06),
+    (transform.adjust_gamma, 0.7, 1.3),
+)
+
+
+def strong(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    """ROID's: colour jitter, a small affine warp and a flip, drawn once for the whole batch."""
+    images = pixels.permute(0, 3, 1, 2) / 255
+    height, width = images.shape[2:]
+    for index in rng.permutation(len(_COLOUR)):
+        adjust, low, high = _COLOUR[index]
+        images = adjust(images, rng.uniform(low, high))
+    # Wide enough that the warp never reaches the empty corners.
+    margin = min(height, width) // 3
+    shift = rng.uniform(-1 / 16, 1 / 16, 2) * (width + min(height, width), 2 * height)
+    images = transform.affine(
+        transform.pad(images, [margin], padding_mode="reflect"),
+        angle=rng.uniform(-15, 15),
+        translate=shift.round().tolist(),
+        scale=rng.uniform(0.9, 1.1),
+        shear=[0.0],
+        interpolation=InterpolationMode.BILINEAR,
+    )
+    images = images[..., margin:-margin, margin:-margin]
+    if rng.random() < 0.5:
+        images = images.flip(3)
+    return 255 * images.permute(0, 2, 3, 1)
+
+
+def light(pixels: Tensor, rng: np.random.Generator, mirror: bool) -> Tensor:
+    """A shift, a gain and, where it keeps the class, a flip for each sample.
+
+    Nothing is resampled, since that would smooth away the noise or the blocks being learned.
+    """
+    count, height, width, _ = pixels.shape
+    margin = min(height, width) // 14
+    padded = transform.pad(pixels.permute(0, 3, 1, 2), [margin], padding_mode="reflect")
+    views = []
+    for image in padded.permute(0, 2, 3, 1):
+        top, left = rng.integers(0, 2 * margin + 1, 2)
+        view = image[top : top + height, left : left + width]
+        views.append(view.flip(1) if mirror and rng.random() < 0.5 else view)
+    gains = pixels.new_tensor(rng.uniform(0.7, 1.3, (count, 1, 1, 1)), dtype=torch.float32)
+    return (torch.stack(views) * gains).clamp(max=255)

@@ -1,0 +1,79 @@
+"""What every method takes and gives. A method is a pure function of one explicit state."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgetta_cloud.methods.losses import certainty
+from edgetta_cloud.network import Network, Output
+
+if TYPE_CHECKING:
+    from edgetta_cloud.methods.resets import AsrMemory
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """All that a method remembers. A reset makes a new one, so nothing can outlive it."""
+
+    theta: Tensor
+    momentum: Tensor
+    steps: int = 0
+    mean_answer: Tensor | None = None
+    """The running mean of the probabilities."""
+    ema_loss: float | None = None
+    asr: "AsrMemory | None" = None
+
+    @classmethod
+    def at(cls, theta: Tensor) -> "State":
+        return cls(theta, torch.zeros_like(theta))
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    pixels: Tensor
+    """The new samples, and then the replayed ones."""
+    source_logits: Tensor | None = None
+    teacher_logits: Tensor | None = None
+
+    def gate(self) -> float | None:
+        """R, for reports."""
+        return None if self.source_logits is None else certainty(self.source_logits).item()
+
+    def first(self, count: int) -> "Batch":
+        source, teacher = (
+            None if logits is None else logits[:count]
+            for logits in (self.source_logits, self.teacher_logits)
+        )
+        return Batch(self.pixels[:count], source, teacher)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    state: State
+    output: Output
+    """The model's view of the batch before the step."""
+    gradient: Tensor | None = None
+    """None when no sample was fit to learn from."""
+    collapse: str | None = None
+    """Why the method itself asks for a reset."""
+
+
+class Method(ABC):
+    fresh: int = 64
+    """New samples in a step."""
+    replayed: int = 0
+    needs_source: bool = False
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @abstractmethod
+    def step(self, state: State, batch: Batch, rng: np.random.Generator) -> Step: ...
+
+    def answer(self, step: Step) -> Tensor:
+        """Scores whose argmax answers the batch, where one machine both answers and learns."""
+        return step.output.logits

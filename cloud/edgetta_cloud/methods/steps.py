@@ -1,0 +1,37 @@
+"""Gradients and the steps along them."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from edgetta_cloud.methods.base import State
+
+MOMENTUM = 0.9
+
+
+def variable(theta: Tensor) -> Tensor:
+    return theta.detach().requires_grad_()
+
+
+def gradient_of(loss: Tensor, theta: Tensor) -> Tensor:
+    return torch.autograd.grad(loss, theta)[0]
+
+
+def sharpness_probe(theta: Tensor, gradient: Tensor, radius: float) -> Tensor:
+    """θ + ε, the worst point nearby. It is a new tensor, so it cannot be kept by accident."""
+    return variable(theta + radius * gradient / (gradient.norm() + 1e-12))
+
+
+def descend(state: State, gradient: Tensor, rate: float | Tensor, nesterov: bool = False) -> State:
+    """One step of SGD with momentum, as `torch.optim.SGD` takes it."""
+    if state.asr:
+        gradient = gradient + state.asr.penalty_gradient(state.theta)
+    momentum = MOMENTUM * state.momentum + gradient
+    direction = gradient + MOMENTUM * momentum if nesterov else momentum
+    theta = state.theta - rate * direction
+    return replace(state, theta=theta, momentum=momentum, steps=state.steps + 1)
+
+
+def running_mean(old: Tensor | None, new: Tensor) -> Tensor:
+    return new if old is None else 0.9 * old + 0.1 * new

@@ -1,0 +1,145 @@
+"""Turning a model into a bundle."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from edgetta_cloud.graphs import write_graphs
+from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.layers import find_layers, make_adaptable
+from edgetta_cloud.models import Origin, load_model
+from edgetta_cloud.network import Network, PixelModel, to_numpy
+from edgetta_cloud.parity import check_parity
+from edgetta_cloud.recipe import Recipe, choose_preprocessing
+from edgetta_shared import bundle as bundles
+from edgetta_shared.arrays import Floats, Pixels
+from edgetta_shared.bundle import Bundle, FileEntry, Manifest
+from edgetta_shared.entropy import softmax, uncertainty
+from edgetta_shared.errors import EdgettaError, FrameError, first_line
+from edgetta_shared.files import read_text, replacing_folder
+from edgetta_shared.images import list_images, random_pictures
+from edgetta_shared.preprocessing import Preprocessing
+from edgetta_shared.transport import MAX_MESSAGE_BYTES
+
+log = logging.getLogger("edgetta.prepare")
+
+_TRIAL_FRAMES = 8
+_CALIBRATION_FRAMES = 256
+_MIRROR_AGREEMENT = 0.75
+
+
+def prepare(recipe: Recipe, out: Path) -> Bundle:
+    """Write the bundle to `out` if it passes every check, and leave `out` alone if not."""
+    _check_destination(out)
+    calibration = list_images(recipe.images) if recipe.images else []
+    origin = load_model(recipe.model, recipe.weights)
+    preprocessing = choose_preprocessing(origin, recipe)
+    model = PixelModel(origin.module, preprocessing).eval()
+    pixels = random_pictures(_TRIAL_FRAMES, preprocessing.height, preprocessing.width)
+    original = _checked_logits(model, pixels)
+    classes = _class_names(origin, recipe.classes, original.shape[1])
+
+    make_adaptable(origin.module)
+    layout = find_layers(origin.module, lambda: model(torch.tensor(pixels[:2])))
+    if 4 * (layout.theta_size + 2 * layout.statistics_size) > MAX_MESSAGE_BYTES - 1024:
+        raise EdgettaError("the normalisation layers are too large to send in one snapshot")
+    clean_uncertainty, mirror = None, origin.is_imagenet(len(classes))
+    if calibration:
+        clean_uncertainty, mirror = _calibrate(model, preprocessing, calibration)
+
+    with replacing_folder(out) as folder:
+        log.info("exporting %s, with %d normalisation layers", recipe.model, len(layout.layers))
+        write_graphs(model, layout, torch.tensor(pixels[:2]), folder)
+        state = {
+            name: value.contiguous().clone() for name, value in origin.module.state_dict().items()
+        }
+        (folder / bundles.TORCH_WEIGHTS).write_bytes(safetensors.torch.save(state))
+        if origin.timm_config:
+            shutil.copyfile(origin.timm_config, folder / bundles.TIMM_CONFIG)
+        network = Network(origin.module, preprocessing, layout, Hardware())
+        bundles.write_source_norms(
+            folder, to_numpy(network.source_theta), network.source_statistics
+        )
+        manifest = Manifest(
+            name=Path(recipe.model).resolve().name if Path(recipe.model).exists() else recipe.model,
+            factory=origin.factory,
+            preprocessing=preprocessing,
+            classes=tuple(classes),
+            layers=layout.layers,
+            clean_uncertainty=clean_uncertainty,
+            mirror=mirror if recipe.mirror is None else recipe.mirror,
+            files={path.name: FileEntry.of(path) for path in sorted(folder.iterdir())},
+        )
+        (folder / bundles.MANIFEST).write_bytes(manifest.sealed().encode())
+        # Check what a server will load, and not what is in memory now.
+        written = Bundle.open(folder)
+        check_parity(written, Network.load(written, Hardware()), pixels, original)
+    return Bundle.open(out)
+
+
+def _check_destination(out: Path) -> None:
+    """Only a bundle is ever replaced, and only one that holds nothing else."""
+    if not out.exists():
+        return
+    names = {path.name for path in out.iterdir()} - {".DS_Store"}
+    known = {bundles.MANIFEST, *bundles.ALL_FILES}
+    if names and not {bundles.MANIFEST, bundles.ANSWER_GRAPH} <= names <= known:
+        raise EdgettaError(f"{out} holds files that are not part of a bundle; choose another --out")
+    if out.samefile(Path.cwd()):
+        raise EdgettaError("--out cannot be the current folder")
+
+
+def _checked_logits(model: PixelModel, pixels: Pixels) -> Floats:
+    try:
+        output = model(torch.tensor(pixels))
+    except Exception as error:  # the user's own code
+        raise EdgettaError(
+            f"the model fails on {len(model.mean)}-channel frames of {pixels.shape[1]} x "
+            f"{pixels.shape[2]} ({first_line(error)}). Check --input-size, --mean and --std"
+        ) from error
+    if not isinstance(output, torch.Tensor):
+        raise EdgettaError(f"the model returns a {type(output).__name__}, not a tensor of logits")
+    if output.ndim != 2 or len(output) != len(pixels) or output.shape[1] < 2:
+        raise EdgettaError(
+            f"the model is not a single-label classifier: for {len(pixels)} frames its output has "
+            f"shape {tuple(output.shape)}, and not ({len(pixels)}, classes) with 2 classes or more"
+        )
+    if not output.isfinite().all():
+        raise EdgettaError("the model's output is not finite")
+    if output.min() >= 0 and output.max() <= 1:
+        raise EdgettaError(
+            "the model returns probabilities, not logits: leave out its last softmax or sigmoid"
+        )
+    return to_numpy(output)
+
+
+def _class_names(origin: Origin, file: Path | None, count: int) -> list[str]:
+    if file is None:
+        return origin.class_names(count)
+    names = [line.strip() for line in read_text(file).splitlines() if line.strip()]
+    if len(names) != count:
+        raise EdgettaError(f"{file} names {len(names)} classes, and the model has {count}")
+    return names
+
+
+def _calibrate(
+    model: PixelModel, preprocessing: Preprocessing, paths: list[Path]
+) -> tuple[float, bool]:
+    """The source's uncertainty on clean frames, and whether it answers mirrored ones alike."""
+    logits = []
+    for index in np.random.default_rng(0).permutation(len(paths))[:_CALIBRATION_FRAMES]:
+        try:
+            pixels = preprocessing.frame(paths[index]).pixels
+        except FrameError as error:
+            log.warning("skipped %s: %s", paths[index], error)
+        else:
+            logits.append(to_numpy(model(torch.tensor(np.stack([pixels, pixels[:, ::-1]])))))
+    if not logits:
+        raise EdgettaError("none of the --images could be read")
+    plain, mirrored = np.array(logits).transpose(1, 0, 2)
+    agreement = np.mean(plain.argmax(axis=1) == mirrored.argmax(axis=1))
+    return round(uncertainty(softmax(plain)), 4), bool(agreement >= _MIRROR_AGREEMENT)

@@ -1,0 +1,85 @@
+"""What a user gives a device, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from edgetta_shared.errors import EdgettaError
+
+Share = Literal["samples", "statistics"]
+Precision = Literal["auto", "fp32", "int8"]
+Serving = Literal["source", "local", "cloud"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    upload_fraction: float = 0.25
+    """The most of the frames seen so far that may have been uploaded, at any moment."""
+    share: Share = "samples"
+    """With "statistics", per-channel moments leave the device, and no pixels."""
+    adapt: bool = True
+    flip_average: bool = False
+    """Blend in the answer to the mirrored frame. It doubles the cost of a frame."""
+    threads: int = 1
+    precision: Precision = "auto"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.upload_fraction <= 1:
+            raise EdgettaError(f"upload_fraction must be from 0 to 1, not {self.upload_fraction}")
+        if self.threads < 1:
+            raise EdgettaError(f"threads must be 1 or more, not {self.threads}")
+        if self.share not in get_args(Share):
+            raise EdgettaError(f"share must be 'samples' or 'statistics', not {self.share!r}")
+        if self.precision not in ("auto", "fp32"):
+            raise EdgettaError(
+                f"bundles hold no {self.precision} graph; use the precision 'auto' or 'fp32'"
+            )
+
+
+@dataclass(frozen=True)
+class Answer:
+    frame: int
+    """How many frames were answered before this one."""
+    class_index: int
+    label: str
+    confidence: float
+    entropy: float
+    """In nats. It is no measure of accuracy."""
+    version: int
+    """The newest snapshot accepted, or 0 for none."""
+    serving: Serving
+    """Who answered: the frozen model, the device's own statistics, or a snapshot."""
+
+
+@dataclass
+class Traffic:
+    """What has crossed the adaptation stream, in gRPC messages."""
+
+    uploaded_frames: int = 0
+    uploads_taken: int = 0
+    """Those that the server has given credit back for."""
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    parameter_change: float = 0.0
+    """‖θ - θ0‖ of the model that is answering."""
+    gate: float | None = None
+    """R when that model was learned."""
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+
+@dataclass(frozen=True)
+class Summary:
+    frames: int
+    uploaded_frames: int
+    bytes_up: int
+    bytes_down: int
+    updates_applied: int
+    """Snapshots that went on to answer frames."""
+    local_updates: int
+    shifts: int
+    resets: int
+    version: int

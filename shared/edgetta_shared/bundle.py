@@ -1,0 +1,115 @@
+"""The bundle: a folder with everything that a device and a server must agree on."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import safetensors.numpy
+
+from edgetta_shared.arrays import Floats
+from edgetta_shared.errors import EdgettaError
+from edgetta_shared.norms import Layout, NormLayer, Statistics
+from edgetta_shared.preprocessing import Preprocessing
+
+FORMAT = 1
+
+MANIFEST = "manifest.json"
+ANSWER_GRAPH = "answer.onnx"
+STATISTICS_GRAPH = "statistics.onnx"
+GRAPH_WEIGHTS = "graph.weights"
+SOURCE_NORMS = "norms.safetensors"
+TORCH_WEIGHTS = "model.safetensors"
+TIMM_CONFIG = "config.json"
+
+DEVICE_FILES = (ANSWER_GRAPH, STATISTICS_GRAPH, GRAPH_WEIGHTS, SOURCE_NORMS)
+ALL_FILES = (*DEVICE_FILES, TORCH_WEIGHTS, TIMM_CONFIG)
+
+
+class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    size_bytes: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "FileEntry":
+        with path.open("rb") as file:
+            return cls(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    format: int = FORMAT
+    fingerprint: str = ""
+    """The SHA-256 of all the other fields, and through `files` of the whole bundle."""
+    name: str
+    factory: str | None
+    """The `module:function` that builds the torch model, or None for a timm model."""
+    preprocessing: Preprocessing
+    classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
+    layers: Annotated[tuple[NormLayer, ...], msgspec.Meta(min_length=1)]
+    clean_uncertainty: float | None
+    """The source's `uncertainty` on clean images, where `prepare` was given some."""
+    mirror: bool
+    """Whether a mirrored frame keeps its class, as a photo does and a digit does not."""
+    files: dict[str, FileEntry]
+
+    def sealed(self) -> "Manifest":
+        content = msgspec.json.encode(msgspec.structs.replace(self, fingerprint=""), order="sorted")
+        return msgspec.structs.replace(self, fingerprint=hashlib.sha256(content).hexdigest())
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Manifest":
+        try:
+            found = msgspec.json.decode(data, type=_Versioned).format
+            if found != FORMAT:
+                raise EdgettaError(f"the bundle has format {found}; this edgetta reads {FORMAT}")
+            manifest = msgspec.json.decode(data, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise EdgettaError(f"the bundle's {MANIFEST} is damaged: {error}") from error
+        if manifest != manifest.sealed():
+            raise EdgettaError(f"the bundle's {MANIFEST} was changed after `prepare` wrote it")
+        return manifest
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    layout: Layout
+    source_theta: Floats
+    source_statistics: Statistics
+
+    @classmethod
+    def open(cls, folder: Path, files: tuple[str, ...] = DEVICE_FILES) -> "Bundle":
+        """Read a bundle, and check those of `files` that it should have against their hashes."""
+        if not (folder / MANIFEST).is_file():
+            raise EdgettaError(
+                f"{folder} is not a bundle: it has no {MANIFEST}. "
+                "Make one with `edgetta-cloud prepare`"
+            )
+        manifest = Manifest.decode((folder / MANIFEST).read_bytes())
+        for name in files:
+            path, expected = folder / name, manifest.files.get(name)
+            if expected and not path.is_file():
+                raise EdgettaError(f"the bundle is incomplete: {path} is missing")
+            if expected and FileEntry.of(path) != expected:
+                raise EdgettaError(f"the bundle is damaged: {path} does not match its checksum")
+        norms = safetensors.numpy.load_file(folder / SOURCE_NORMS)
+        statistics = Statistics(norms["mean"], norms["variance"])
+        return cls(folder, manifest, Layout(manifest.layers), norms["theta"], statistics)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+
+def write_source_norms(folder: Path, theta: Floats, statistics: Statistics) -> None:
+    norms = {"theta": theta, "mean": statistics.mean, "variance": statistics.variance}
+    (folder / SOURCE_NORMS).write_bytes(safetensors.numpy.save(norms))

@@ -1,0 +1,82 @@
+"""A bundle's two graphs on ONNX Runtime. The device runs them, and `prepare` checks them."""
+
+import numpy as np
+import onnxruntime
+
+from edgetta_shared.arrays import Floats, Pixels
+from edgetta_shared.bundle import ANSWER_GRAPH, STATISTICS_GRAPH, Bundle
+from edgetta_shared.norms import Statistics
+
+BATCH = "batch"
+"""The name of the graphs' one free dimension."""
+
+
+def _options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 3
+    return options
+
+
+def _session(
+    bundle: Bundle, graph: str, options: onnxruntime.SessionOptions
+) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(bundle.folder / graph, options, ["CPUExecutionProvider"])
+
+
+class AnswerModel:
+    """The model at fixed normalisation values, which ONNX Runtime folds into the convolutions.
+
+    Building one takes as long as several frames, and releases the GIL.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        threads: int,
+        theta: Floats | None = None,
+        statistics: Statistics | None = None,
+    ) -> None:
+        tensors = bundle.layout.tensors(
+            bundle.source_theta if theta is None else theta,
+            statistics or bundle.source_statistics,
+        )
+        # ONNX Runtime borrows this memory, so it must live as long as the session.
+        self._values = [
+            onnxruntime.OrtValue.ortvalue_from_numpy(tensor.astype(np.float32))
+            for tensor in tensors.values()
+        ]
+        options = _options(threads)
+        options.add_free_dimension_override_by_name(BATCH, 1)
+        # `add_initializer` would be ignored: the graph's own value is folded in first.
+        options.add_external_initializers(list(tensors), self._values)
+        self._session = _session(bundle, ANSWER_GRAPH, options)
+
+    def logits(self, pixels: Pixels) -> Floats:
+        logits: Floats = self._session.run(None, {"pixels": pixels[None]})[0][0]
+        return logits
+
+
+class StatisticsModel:
+    """The source model, with each BatchNorm layer moved towards the moments of the batch."""
+
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        options = _options(threads)
+        options.enable_cpu_mem_arena = False  # it runs seldom, on large batches
+        options.enable_mem_pattern = False
+        self._session = _session(bundle, STATISTICS_GRAPH, options)
+
+    def run(self, pixels: Pixels, prior: Statistics, weights: Floats) -> tuple[Floats, Statistics]:
+        """Return the logits, and the statistics that gave them.
+
+        Layer i normalises by prior + weights[i]·(the batch's moments - prior).
+        """
+        feeds = {
+            "pixels": pixels,
+            "prior_mean": prior.mean,
+            "prior_variance": prior.variance,
+            "weights": weights.astype(np.float32),
+        }
+        logits, mean, variance = self._session.run(None, feeds)
+        return logits, Statistics(mean, variance, prior.frames + len(pixels))

@@ -1,0 +1,1 @@
+"""The simulator: streams, scenarios, scoring, reports and load."""

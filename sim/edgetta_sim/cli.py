@@ -1,0 +1,197 @@
+"""The `edgetta-sim` command. torch takes seconds to import, so the actions import it."""
+
+import argparse
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgetta_cloud import cli as cloud
+from edgetta_edge.cli import add_adaptation_options
+from edgetta_edge.records import Settings
+from edgetta_shared import command
+from edgetta_shared.images import list_images
+from edgetta_shared.transport import check_address
+from edgetta_sim.arms import ARM_HELP, Arm, Timing
+from edgetta_sim.load import Load, run_load
+from edgetta_sim.plan import SCENARIOS, Plan
+
+if TYPE_CHECKING:
+    from edgetta_sim.scoring import Results
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = command.Parser(prog="edgetta-sim", description="The edgetta simulator.")
+    parser.set_defaults(log_level=logging.WARNING)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="run the whole loop on digits, with real processes")
+    demo.set_defaults(action=_demo)
+    demo.add_argument("--out", type=Path, default=Path("out/demo"), help="default: %(default)s")
+    cloud.add_hardware_options(demo)
+
+    run = commands.add_parser("run", help="score one device and its learner on a stream")
+    run.set_defaults(action=_run)
+    _add_experiment_options(run)
+    cloud.add_method_options(run)
+    add_adaptation_options(run)
+    run.add_argument("--offline", action="store_true", help="give the device no server")
+
+    compare = commands.add_parser("compare", help="score several methods on the same frames")
+    compare.set_defaults(
+        action=lambda options: _experiment(options, list(map(Arm.parse, options.arms)))
+    )
+    _add_experiment_options(compare)
+    compare.add_argument("--arms", nargs="+", required=True, metavar="ARM", help=ARM_HELP)
+
+    load = commands.add_parser("load", help="run many light devices against a running server")
+    load.set_defaults(action=_load)
+    _add_load_options(load)
+    return command.run(parser, argv)
+
+
+def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
+    add, count = parser.add_argument, command.whole(1)
+    add("--model", required=True, help=f"a bundle, {cloud.MODEL_HELP}")
+    add(
+        "--images",
+        type=Path,
+        nargs="+",
+        required=True,
+        metavar="DIR",
+        help="clean images: in class folders, with a labels.csv, or with no labels",
+    )
+    add(
+        "--scenario",
+        choices=SCENARIOS,
+        default="yardstick",
+        metavar="NAME",
+        help="; ".join(f"{name}: {text}" for name, text in SCENARIOS.items()).replace("%", "%%"),
+    )
+    add("--out", type=Path, required=True, metavar="DIR", help="for results.json and report.html")
+    add("--corruptions", nargs="+", metavar="NAME", help="in place of the scenario's own")
+    add("--frames", type=count, metavar="N", help="in each segment; default: every image once")
+    for name, kind, default, text in (
+        ("--severity", command.whole(1, 5), Plan.severity, "from 1 to 5"),
+        ("--visits", count, Plan.visits, "to each corruption, in recurring"),
+        ("--weight-noise", command.non_negative, Plan.weight_noise, "its size, in noisy-source"),
+        ("--seed", command.whole(0), Plan.seed, "of the stream and the learner"),
+        ("--fps", command.positive, Timing.fps, "frames a second"),
+        ("--link-delay-s", command.non_negative, Timing.link_delay_s, "each way"),
+        ("--step-s", command.non_negative, Timing.step_s, "the virtual time of a learning step"),
+    ):
+        add(name, type=kind, default=default, metavar="N", help=f"{text} (default: %(default)s)")
+    add("--link-kbps", type=command.positive, metavar="N", help="each way; default: no limit")
+    add("--processes", action="store_true", help="run the real commands, in real time")
+    add(
+        "--verbose",
+        dest="log_level",
+        action="store_const",
+        const=logging.INFO,
+        default=logging.WARNING,
+        help="log the device's decisions",
+    )
+    cloud.add_model_options(parser)
+    cloud.add_hardware_options(parser)
+
+
+def _add_load_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--server", required=True, metavar="HOST:PORT", help="a running server")
+    add("--devices", type=command.whole(1, 1000), required=True, metavar="N", help="up to 1000")
+    add("--groups", type=command.whole(1), metavar="N", help="default: one for each device")
+    add(
+        "--samples-per-s",
+        type=command.number(0.001, 1000),
+        default=7.5,
+        metavar="N",
+        help="offered by each device (default: %(default)s, a quarter of 30 frames)",
+    )
+    add(
+        "--duration-s",
+        type=command.number(0.1, 3600),
+        default=30.0,
+        metavar="N",
+        help="up to an hour (default: %(default)s)",
+    )
+    add("--images", type=Path, metavar="DIR", help="default: random pictures")
+    add("--insecure", action="store_true", help="allow plain text off loopback")
+
+
+def _demo(options: argparse.Namespace) -> None:
+    hardware = cloud.set_up_hardware(options)
+    from edgetta_sim.demo import run_demo
+
+    _show(run_demo(options.out, hardware), options.out)
+
+
+def _run(options: argparse.Namespace) -> None:
+    settings = Settings(
+        upload_fraction=options.upload_fraction,
+        share=options.share,
+        flip_average=options.flip_average,
+    )
+    name = "statistics" if options.share == "statistics" else options.method
+    arm = Arm(name, "split", cloud.choice_from(options), settings)
+    _experiment(options, [Arm("offline", "offline", settings=settings) if options.offline else arm])
+
+
+def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
+    for folder in options.images:
+        list_images(folder)  # a wrong folder should not wait for the model to be prepared
+    hardware = cloud.set_up_hardware(options)
+    from edgetta_sim.experiment import Experiment
+
+    experiment = Experiment(
+        recipe=cloud.recipe_from(options, images=None),
+        folders=options.images,
+        plan=Plan(
+            scenario=options.scenario,
+            corruptions=options.corruptions and tuple(options.corruptions),
+            severity=options.severity,
+            frames=options.frames,
+            visits=options.visits,
+            weight_noise=options.weight_noise,
+            seed=options.seed,
+        ),
+        arms=arms,
+        out=options.out,
+        hardware=hardware,
+        timing=Timing(
+            fps=options.fps,
+            link_delay_s=options.link_delay_s,
+            link_kbps=options.link_kbps,
+            step_s=options.step_s,
+        ),
+        processes=options.processes,
+    )
+    _show(experiment.run(), options.out)
+
+
+def _show(results: "Results", out: Path) -> None:
+    from edgetta_sim.report import write_report
+    from edgetta_sim.scoring import text_table
+
+    print(f"\n{text_table(results)}\n")
+    frozen, *arms = results.arms
+    for arm in arms:
+        print(
+            f"{arm.name}: {frozen.accuracy:.1f}% before, {arm.accuracy:.1f}% after, "
+            f"with {arm.uploaded_share:.1%} of the frames uploaded"
+        )
+    print(f"Report: {write_report(results, out).resolve()}")
+
+
+def _load(options: argparse.Namespace) -> None:
+    check_address(options.server, options.insecure)
+    load = Load(
+        server=options.server,
+        devices=options.devices,
+        groups=options.groups or options.devices,
+        samples_per_s=options.samples_per_s,
+        duration_s=options.duration_s,
+        images=options.images,
+    )
+    print(json.dumps(asdict(run_load(load)), indent=2))

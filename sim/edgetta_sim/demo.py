@@ -1,0 +1,31 @@
+"""The whole loop in about a minute, with real processes and nothing to download."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from edgetta_cloud.hardware import Hardware
+from edgetta_sim import digits
+from edgetta_sim.arms import Arm, Timing
+from edgetta_sim.experiment import Experiment
+from edgetta_sim.plan import Plan
+from edgetta_sim.scoring import Results
+
+
+def run_demo(out: Path, hardware: Hardware) -> Results:
+    with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
+        print("Training a small network on clean digits.", file=sys.stderr)
+        recipe, images = digits.train(Path(scratch))
+        print(
+            "A device will now see other digits, in fog, noise and low contrast.", file=sys.stderr
+        )
+        return Experiment(
+            recipe=recipe,
+            folders=[images],
+            plan=Plan(scenario="continual", corruptions=("fog", "impulse_noise", "contrast")),
+            arms=[Arm("edgetta")],
+            out=out,
+            hardware=hardware,
+            timing=Timing(fps=200),
+            processes=True,
+        ).run()

@@ -1,0 +1,85 @@
+"""One experiment: a model, a stream, and the arms that answer it beside the frozen model."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+import torch
+
+from edgetta_cloud.engine import Engine
+from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.recipe import Recipe
+from edgetta_edge.records import Settings
+from edgetta_shared.bundle import MANIFEST, Bundle
+from edgetta_shared.runtime import AnswerModel
+from edgetta_sim.arms import Arm, Timing
+from edgetta_sim.central import run_central
+from edgetta_sim.dataset import read_dataset
+from edgetta_sim.plan import Plan
+from edgetta_sim.processes import run_processes
+from edgetta_sim.scenarios import plan_shots
+from edgetta_sim.scoring import Results, score
+from edgetta_sim.source_model import source_bundle
+from edgetta_sim.split import run_split
+from edgetta_sim.stream import Stream, Studio
+from edgetta_sim.trace import Trace
+
+FROZEN = Arm("frozen", "offline", settings=Settings(adapt=False))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    recipe: Recipe
+    folders: Sequence[Path]
+    plan: Plan
+    arms: Sequence[Arm]
+    out: Path
+    hardware: Hardware = field(default_factory=Hardware)
+    timing: Timing = field(default_factory=Timing)
+    processes: bool = False
+
+    def run(self) -> Results:
+        self.out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
+            bundle = source_bundle(self.recipe, self.plan, Path(scratch))
+            frozen = AnswerModel(bundle, torch.get_num_threads())
+            studio = Studio(bundle.manifest.preprocessing, frozen)
+            datasets = [
+                (folder.resolve().name, read_dataset(folder, bundle.manifest.classes))
+                for folder in self.folders
+            ]
+            bundle = _uncropped(bundle, Path(scratch, "uncropped"))
+            with Stream(plan_shots(self.plan, datasets, studio), studio) as stream:
+                traces = [self._answer(arm, stream, bundle) for arm in (FROZEN, *self.arms)]
+        fps = f"{self.timing.fps:g} frames a second"
+        clock = f"separate processes at {fps}" if self.processes else f"virtual clock at {fps}"
+        return score(
+            stream, traces, bundle.manifest.name, self.plan.scenario, self.plan.seed, clock
+        )
+
+    def _answer(self, arm: Arm, stream: Stream, bundle: Bundle) -> Trace:
+        hardware, seed = self.hardware, self.plan.seed
+        if self.processes and arm is not FROZEN:
+            options = ["--device", hardware.device]
+            options += ["--precision", "bf16" if hardware.bfloat16 else "fp32"]
+            return run_processes(arm, stream, bundle.folder, self.timing.fps, options, self.out)
+        engine = None if arm.place == "offline" else Engine.load(bundle, arm.choice, hardware)
+        if engine and arm.place == "central":
+            return run_central(arm.name, stream, engine, seed)
+        settings = replace(arm.settings, threads=torch.get_num_threads())
+        return run_split(arm.name, stream, bundle, settings, engine, self.timing, seed)
+
+
+def _uncropped(bundle: Bundle, folder: Path) -> Bundle:
+    """The stream's frames are cropped before they are corrupted, and must not be again."""
+    manifest = bundle.manifest
+    if manifest.preprocessing.crop_fraction == 1:
+        return bundle
+    shutil.copytree(bundle.folder, folder, copy_function=shutil.copyfile)
+    preprocessing = msgspec.structs.replace(manifest.preprocessing, crop_fraction=1.0)
+    manifest = msgspec.structs.replace(manifest, preprocessing=preprocessing)
+    (folder / MANIFEST).write_bytes(manifest.sealed().encode())
+    return Bundle.open(folder)

@@ -1,0 +1,83 @@
+"""The real commands as separate processes, over gRPC on loopback and in real time."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from pathlib import Path
+
+from edgetta_edge.records import Diagnostics
+from edgetta_shared.errors import EdgettaError
+from edgetta_sim.arms import Arm
+from edgetta_sim.progress import progress
+from edgetta_sim.stream import Stream
+from edgetta_sim.trace import Trace
+
+
+@contextmanager
+def running(
+    package: str, arguments: Sequence[object], log: Path
+) -> Iterator[subprocess.Popen[str]]:
+    command = [sys.executable, "-m", package, *map(str, arguments)]
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def serving(bundle: Path, options: Sequence[object], log: Path) -> Iterator[str]:
+    """Start a server, on a free port unless `options` name one, and yield its address."""
+    arguments = ["serve", bundle, "--listen", "127.0.0.1:0", *options]
+    with running("edgetta_cloud", arguments, log) as server:
+        assert server.stdout
+        announcement = server.stdout.readline()
+        if not announcement:
+            raise _failure("the server did not start", log)
+        yield announcement.split()[-1]
+
+
+def run_processes(
+    arm: Arm, stream: Stream, bundle: Path, fps: float, server_options: Sequence[str], logs: Path
+) -> Trace:
+    choice, settings = arm.choice, arm.settings
+    if arm.place == "central" or not (choice.gate and choice.sharpness):
+        raise EdgettaError(f"{arm.name} exists on the virtual clock only; leave out --processes")
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgetta-")))
+        for index, image in enumerate(stream):
+            (scratch / f"{index:07}.jpg").write_bytes(image)
+        summary = scratch / "summary.json"
+        arguments = ["run", "--source", scratch, "--fps", fps, "--summary", summary]
+        arguments += ["--upload-fraction", settings.upload_fraction, "--share", settings.share]
+        arguments += ["--diagnostics", *(["--flip-average"] if settings.flip_average else [])]
+        if arm.place == "offline":
+            arguments += ["--bundle", bundle]
+        else:
+            options = [*server_options, "--method", choice.name, "--reset", choice.reset]
+            options += ["--teacher", choice.teacher] if choice.teacher else []
+            address = stack.enter_context(serving(bundle, options, logs / "server.log"))
+            arguments += ["--server", address]
+        device = stack.enter_context(running("edgetta_edge", arguments, logs / "device.log"))
+        assert device.stdout
+        trace = Trace(arm.name)
+        for line in progress(device.stdout, arm.name, len(stream)):
+            row = json.loads(line)
+            diagnostics = Diagnostics(*(row[field.name] for field in fields(Diagnostics)))
+            trace.add(row["class_index"], row["entropy"], diagnostics)
+        if device.wait() or len(trace.answers) != len(stream):
+            raise _failure("the device did not answer every frame", logs / "device.log")
+        trace.totals = json.loads(summary.read_text())
+        return trace
+
+
+def _failure(what: str, log: Path) -> EdgettaError:
+    last = log.read_text(errors="replace").strip().splitlines()[-1:]
+    return EdgettaError(f"{what}: {''.join(last)} (see {log})")

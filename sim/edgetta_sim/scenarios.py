@@ -1,0 +1,69 @@
+"""From a plan and some images to the shots of a stream."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from edgetta_shared.errors import EdgettaError
+from edgetta_sim.corruptions import COMMON, Corruption
+from edgetta_sim.dataset import Item
+from edgetta_sim.drift import TARGETS, drift_path
+from edgetta_sim.plan import Plan
+from edgetta_sim.stream import MAX_FRAMES, Shot, Studio
+
+YARDSTICK = ("gaussian_noise", "fog", "defocus_blur", "pixelate")
+
+
+def plan_shots(
+    plan: Plan, datasets: Sequence[tuple[str, Sequence[Item]]], studio: Studio
+) -> list[Shot]:
+    """`datasets` holds the name and the items of each folder."""
+    rng = np.random.default_rng(plan.seed)
+    items = [item for _, dataset in datasets for item in dataset]
+    names = plan.corruptions or (COMMON if plan.scenario in ("continual", "mixed") else YARDSTICK)
+    corruptions = [Corruption(name, plan.severity) for name in names]
+    visits = plan.visits if plan.scenario == "recurring" else 1
+    if (plan.frames or len(items)) * visits * max(len(names), len(datasets)) > MAX_FRAMES:
+        raise EdgettaError(f"a stream has at most {MAX_FRAMES:,} frames; lower --frames")
+
+    def shuffled(pool: Sequence[Item]) -> list[Item]:
+        count = plan.frames or len(pool)
+        passes = [rng.permutation(len(pool)) for _ in range(-(-count // len(pool)))]
+        return [pool[index] for index in np.concatenate(passes)[:count]]
+
+    def shot(segment: str, item: Item, *applied: Corruption) -> Shot:
+        return Shot(segment, item, applied, int(rng.integers(2**31)), plan.scenario in TARGETS)
+
+    if plan.scenario == "folders":
+        return [shot(name, item) for name, dataset in datasets for item in shuffled(dataset)]
+    if plan.scenario == "mixed":
+        picks = (corruptions[rng.integers(len(corruptions))] for _ in range(MAX_FRAMES))
+        return [shot("mixed", item, next(picks)) for item in shuffled(items)]
+    shots = []
+    if plan.scenario in TARGETS:
+        if len(names) < 2:
+            raise EdgettaError("drift needs two corruptions or more")
+        for first, second in pairwise(names):
+            order = shuffled(items)
+            path = drift_path(first, second, TARGETS[plan.scenario], items, studio, rng)
+            for place, item in enumerate(order):
+                shots.append(
+                    shot(f"{first} to {second}", item, *path[place * len(path) // len(order)])
+                )
+        return shots
+    for visit in range(1, visits + 1):
+        for corruption in corruptions:
+            order = shuffled(items)
+            if plan.scenario == "label-shift":
+                order = _class_by_class(order, rng)
+            segment = f"{corruption.name} {visit}" if visits > 1 else corruption.name
+            shots += [shot(segment, item, corruption) for item in order]
+    return shots
+
+
+def _class_by_class(items: list[Item], rng: np.random.Generator) -> list[Item]:
+    if any(item.label is None for item in items):
+        raise EdgettaError("label-shift needs labels: class folders, or a labels.csv")
+    ranks = {label: rng.random() for label in dict.fromkeys(item.label for item in items)}
+    return sorted(items, key=lambda item: ranks[item.label])
