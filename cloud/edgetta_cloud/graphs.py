@@ -4,6 +4,7 @@ import contextlib
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -78,9 +79,9 @@ def _normalise_by_batch(graph: onnx.GraphProto, layout: Layout) -> None:
     """Rewrite the graph into the one that `StatisticsModel` describes."""
     nodes: list[onnx.NodeProto] = []
 
-    def op(kind: str, *inputs: str, **attributes: int) -> str:
+    def op(kind: str, *inputs: str, **attributes: Any) -> str:
         output = f"edgetta/{len(nodes)}"
-        nodes.append(helper.make_node(kind, inputs, [output], None, None, None, **attributes))
+        nodes.append(helper.make_node(kind, inputs, [output], **attributes))
         return output
 
     def integers(*values: int) -> str:

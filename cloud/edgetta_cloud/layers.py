@@ -87,7 +87,7 @@ def _check(name: str, module: nn.Module, calls: int) -> None:
 
 
 def _thaw(frozen: FrozenBatchNorm2d | FrozenBatchNormAct2d) -> nn.Module:
-    layer = BatchNormAct2d(len(frozen.weight), eps=frozen.eps, apply_act=False)
+    layer = BatchNormAct2d(len(frozen.get_buffer("weight")), eps=frozen.eps, apply_act=False)
     layer.act = getattr(frozen, "act", layer.act)
     layer.load_state_dict(frozen.state_dict(), strict=False)
     return layer

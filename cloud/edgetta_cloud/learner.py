@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from torch import Tensor
 
 from edgetta_cloud.engine import Engine
 from edgetta_cloud.methods.base import State, Step
@@ -31,6 +32,7 @@ log = logging.getLogger("edgetta.learner")
 
 # The statistics must follow θ as it moves, so they remember only the last few batches.
 _STATISTICS_WEIGHT = 0.3
+_INHERITED_SHARE = 0.9
 _MAX_POOLED_DEVICES = 64
 
 
@@ -138,6 +140,7 @@ class Learner:
         track = self._track(moments.condition)
         if track.state.steps:
             return  # the moments are the source's, and do not fit a θ that has been learned
+        track.state = State.at(self._engine.network.source_theta)
         # A device sends its running estimate, so each message replaces its last.
         track.moments.pop(device, None)
         track.moments[device] = moments.statistics
@@ -147,13 +150,18 @@ class Learner:
     def _track(self, condition: Condition) -> Track:
         track = condition.best_match(self.tracks, lambda track: track.condition)
         if track is None:
-            track = Track(condition, State.at(self._engine.network.source_theta))
+            track = Track(condition, State.at(self._inherited_theta()))
             log.info("group %s: learning a new condition", self._name)
         elif condition.frames > track.condition.frames:
             track.condition = condition
         others = [other for other in self.tracks if other is not track]
         self.tracks = [*others, track][-MAX_CONDITIONS:]
         return track
+
+    def _inherited_theta(self) -> Tensor:
+        """Much of what is learned under one corruption helps under the next."""
+        source = self._engine.network.source_theta
+        return source.lerp(self.tracks[-1].state.theta, _INHERITED_SHARE) if self.tracks else source
 
     def _restored(self, adaptation: Adaptation) -> Track:
         state = State.at(self._engine.network.tensor(adaptation.theta))

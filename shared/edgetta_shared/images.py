@@ -89,4 +89,4 @@ def random_pictures(count: int, height: int, width: int) -> Pixels:
     rng = np.random.default_rng(0)
     sides = (3 + 4 * (index % 8) for index in range(count))
     grids = (rng.integers(0, 256, (side, side, 3), np.uint8) for side in sides)
-    return np.stack([Image.fromarray(grid).resize((width, height)) for grid in grids])
+    return np.stack([np.asarray(Image.fromarray(grid).resize((width, height))) for grid in grids])

@@ -1,5 +1,6 @@
 """Load on a running server, from light devices: the real link and real frames, but no model."""
 
+import random
 import secrets
 import tempfile
 import time
@@ -120,12 +121,12 @@ def _frames(bundle: Bundle, folder: Path | None) -> list[Frame]:
 
 def _drive(devices: Sequence[_LightDevice], frames: Sequence[Frame], load: Load) -> None:
     condition = Condition.of(np.array([signature(frame.pixels) for frame in frames]))
-    rng = np.random.default_rng(0)
+    rng = random.Random(0)
     start, offered = time.monotonic(), 0
     while (elapsed_s := time.monotonic() - start) < load.duration_s:
         due = int(elapsed_s * load.samples_per_s * len(devices))
         for turn in range(offered, due):
-            devices[turn % len(devices)].offer(frames[rng.integers(len(frames))], condition)
+            devices[turn % len(devices)].offer(rng.choice(frames), condition)
         offered = due
         for device in devices:
             device.poll()

@@ -4,6 +4,7 @@ import io
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import matplotlib
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 from edgetta_shared.files import write_atomically
 from edgetta_sim.scoring import Results, table
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,

@@ -36,7 +36,7 @@ def _add_noise(model: nn.Module, plan: Plan, generator: torch.Generator) -> None
     for weight in model.parameters():
         if weight.ndim > 1:
             noise = torch.randn(weight.shape, generator=generator)
-            weight += plan.weight_noise * weight.std() * noise
+            weight.add_(plan.weight_noise * weight.std() * noise)
 
 
 def _permute_classes(model: nn.Module, plan: Plan, generator: torch.Generator) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any, TypeVar
 
 from edgetta_cloud.learner import Learner
@@ -32,19 +33,23 @@ class VirtualWorker(Executor):
             AnswerModel: timing.build_s,
             Reviewer.advance: timing.review_s,
         }
-        self._running: deque[tuple[float, Future[Any], object]] = deque()
+        self._running: deque[tuple[float, Callable[[], None]]] = deque()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         start_s = self._running[-1][0] if self._running else self._clock.now_s
         cost_s = self._costs_s.get(getattr(fn, "__func__", fn), 0.0)
         future: Future[T] = Future()
-        self._running.append((start_s + cost_s, future, fn(*args, **kwargs)))
+        try:
+            finish = partial(future.set_result, fn(*args, **kwargs))
+        except Exception as error:
+            finish = partial(future.set_exception, error)
+        self._running.append((start_s + cost_s, finish))
         return future
 
     def tick(self) -> None:
         while self._running and self._running[0][0] <= self._clock.now_s:
-            _, future, result = self._running.popleft()
-            future.set_result(result)
+            _, finish = self._running.popleft()
+            finish()
 
 
 class _Lane:

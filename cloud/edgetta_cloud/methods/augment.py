@@ -17,7 +17,7 @@ _COLOUR = (
 
 def strong(pixels: Tensor, rng: np.random.Generator) -> Tensor:
     """ROID's: colour jitter, a small affine warp and a flip, drawn once for the whole batch."""
-    images = pixels.permute(0, 3, 1, 2) / 255
+    images: Tensor = pixels.permute(0, 3, 1, 2) / 255
     height, width = images.shape[2:]
     for index in rng.permutation(len(_COLOUR)):
         adjust, low, high = _COLOUR[index]

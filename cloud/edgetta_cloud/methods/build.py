@@ -1,5 +1,7 @@
 """From a `MethodChoice` to a method."""
 
+from collections.abc import Callable
+
 from edgetta_cloud.methods.base import Method
 from edgetta_cloud.methods.baselines import Eta, Stats, Tent
 from edgetta_cloud.methods.choice import MethodChoice
@@ -10,6 +12,14 @@ from edgetta_cloud.methods.roid import Roid
 from edgetta_cloud.methods.sar import Sar
 from edgetta_cloud.network import Network
 
+_PLAIN: dict[str, Callable[[Network], Method]] = {
+    "sar": Sar,
+    "roid": Roid,
+    "tent": Tent,
+    "eta": Eta,
+    "stats": Stats,
+}
+
 
 def build_method(choice: MethodChoice, network: Network, mirror: bool) -> Method:
     method: Method
@@ -19,8 +29,7 @@ def build_method(choice: MethodChoice, network: Network, mirror: bool) -> Method
         case "rmemsafe":
             method = RMemSafe(network, choice.gate)
         case name:
-            plain = {"sar": Sar, "roid": Roid, "tent": Tent, "eta": Eta, "stats": Stats}
-            method = plain[name](network)
+            method = _PLAIN[name](network)
     match choice.reset:
         case "asr":
             return Asr(method)

@@ -4,28 +4,37 @@ Uploads are dear and server time is cheap, so it steps often and sees each sampl
 """
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from edgetta_cloud.methods import augment
 from edgetta_cloud.methods.base import Batch, State
+from edgetta_cloud.methods.losses import cross_entropy
 from edgetta_cloud.methods.rmemsafe import RMemSafe
 from edgetta_cloud.methods.steps import gradient_of, sharpness_probe, variable
-from edgetta_cloud.network import Network
+from edgetta_cloud.network import Network, Output
 
 
 class GatedSam(RMemSafe):
     fresh = 16
     replayed = 32
-    rate = 6e-4
+    momentum = 0.5  # with 0.9, half of a short condition passes before the steps take hold
     pull = 0.0  # the anchor alone holds θ near the source
-    least_rate_share = 0.0
     radius = 0.05
+    first_stride = 0.45
+    """The length of the first step, in units of the source's median scale."""
+    halving_steps = 16
+    least_stride_share = 0.125
+    teacher_weight = 30.0
+    student_temperature = 3.0
 
     def __init__(
         self, network: Network, mirror: bool, gated: bool = True, sharp: bool = True
     ) -> None:
         super().__init__(network, gated)
         self._mirror, self._sharp = mirror, sharp
+        scales = network.source_theta.chunk(2)[0]
+        self._stride = self.first_stride * scales.abs().median()
 
     def point(self, state: State, batch: Batch) -> Tensor:
         """The probe needs only a direction, so the new samples alone give it, unaugmented."""
@@ -34,6 +43,21 @@ class GatedSam(RMemSafe):
             return theta
         loss, _ = self.objective(state, batch.first(self.fresh), theta, rng=None)
         return sharpness_probe(state.theta, gradient_of(loss, theta), self.radius)
+
+    def base_rate(self, state: State, gradient: Tensor) -> Tensor:
+        """Steps have a set length, since the size of gradients differs widely between models."""
+        share = max(1 / (1 + state.steps / self.halving_steps), self.least_stride_share)
+        return share * self._stride / torch.clamp(gradient.norm(), min=1.0)
+
+    def objective(
+        self, state: State, batch: Batch, theta: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Output]:
+        loss, output = super().objective(state, batch, theta, rng)
+        if batch.teacher_logits is not None:
+            # Undivided, the student would spend its steps on matching the teacher's doubt.
+            student = output.logits / self.student_temperature
+            loss = loss + self.teacher_weight * cross_entropy(batch.teacher_logits, student).mean()
+        return loss, output
 
     def augment(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         return augment.light(pixels, rng, self._mirror)

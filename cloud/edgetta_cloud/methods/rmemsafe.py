@@ -23,12 +23,12 @@ from edgetta_cloud.network import Network, Output
 ANCHOR = 2.0
 DIVERGENCE = 1.0
 CALIBRATION = 0.1
+LEAST_RATE_SHARE = 0.5
 
 
 class RMemSafe(Roid):
     needs_source = True
     pull = PULL
-    least_rate_share = 0.5
 
     def __init__(self, network: Network, gated: bool = True) -> None:
         super().__init__(network)
@@ -38,15 +38,19 @@ class RMemSafe(Roid):
         theta = self.point(state, batch)
         loss, output = self.objective(state, batch, theta, rng)
         gradient, logits = gradient_of(loss, theta), output.logits.detach()
-        share = self.least_rate_share + (1 - self.least_rate_share) * certainty(logits)
+        share = LEAST_RATE_SHARE + (1 - LEAST_RATE_SHARE) * certainty(logits)
+        rate = share * self.base_rate(state, gradient)
         # The pull is a use of the source too. Ungated, θ0 would steer the model at R = 0.
         pull = self.pull * self.gate(batch)
-        state = self.advance(state, logits, gradient, self.rate * share, pull)
+        state = self.advance(state, logits, gradient, rate, pull)
         return Step(state, output, gradient)
 
     def point(self, state: State, batch: Batch) -> Tensor:
         """Where the gradient is taken."""
         return variable(state.theta)
+
+    def base_rate(self, state: State, gradient: Tensor) -> Tensor | float:
+        return self.rate
 
     def gate(self, batch: Batch) -> Tensor | float:
         assert batch.source_logits is not None

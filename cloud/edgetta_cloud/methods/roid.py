@@ -20,6 +20,7 @@ PULL = 0.01
 
 class Roid(Method):
     rate = 2.5e-4
+    momentum = 0.9
 
     def step(self, state: State, batch: Batch, rng: np.random.Generator) -> Step:
         theta = variable(state.theta)
@@ -65,6 +66,6 @@ class Roid(Method):
     ) -> State:
         """Descend, move `pull` of the way back to the source, and update the mean answer."""
         mean_answer = running_mean(self.prior(state, logits), logits.detach().softmax(1).mean(0))
-        state = descend(state, gradient, rate, nesterov=True)
+        state = descend(state, gradient, rate, self.momentum, nesterov=True)
         theta = state.theta + pull * (self.network.source_theta - state.theta)
         return replace(state, theta=theta, mean_answer=mean_answer)

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from edgetta_cloud.methods.base import State
 
-MOMENTUM = 0.9
-
 
 def variable(theta: Tensor) -> Tensor:
     return theta.detach().requires_grad_()
@@ -23,14 +21,20 @@ def sharpness_probe(theta: Tensor, gradient: Tensor, radius: float) -> Tensor:
     return variable(theta + radius * gradient / (gradient.norm() + 1e-12))
 
 
-def descend(state: State, gradient: Tensor, rate: float | Tensor, nesterov: bool = False) -> State:
+def descend(
+    state: State,
+    gradient: Tensor,
+    rate: float | Tensor,
+    momentum: float = 0.9,
+    nesterov: bool = False,
+) -> State:
     """One step of SGD with momentum, as `torch.optim.SGD` takes it."""
     if state.asr:
         gradient = gradient + state.asr.penalty_gradient(state.theta)
-    momentum = MOMENTUM * state.momentum + gradient
-    direction = gradient + MOMENTUM * momentum if nesterov else momentum
+    velocity = momentum * state.momentum + gradient
+    direction = gradient + momentum * velocity if nesterov else velocity
     theta = state.theta - rate * direction
-    return replace(state, theta=theta, momentum=momentum, steps=state.steps + 1)
+    return replace(state, theta=theta, momentum=velocity, steps=state.steps + 1)
 
 
 def running_mean(old: Tensor | None, new: Tensor) -> Tensor:

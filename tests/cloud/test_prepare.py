@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+import zoo
+from edgetta_cloud.models import load_model
+from edgetta_cloud.prepare import prepare
+from edgetta_cloud.recipe import Recipe
+from edgetta_shared.bundle import DEVICE_FILES
+from edgetta_shared.errors import EdgettaError
+
+
+def test_every_kind_of_layer_is_taken(tmp_path):
+    (tmp_path / "names.txt").write_bytes("\ufeffa\r\nb\r\nc \r\nd\r\né\r\n\r\n".encode())
+    recipe = zoo.recipe("every_kind", tmp_path, input_size=(24, 40), classes=tmp_path / "names.txt")
+    manifest = prepare(recipe, tmp_path / "out").manifest
+    kinds = [layer.kind for layer in manifest.layers]
+    assert kinds == ["batch", "batch", "batch", "group", "layer", "batch", "layer"]
+    assert manifest.classes == ("a", "b", "c", "d", "é")
+
+
+@pytest.mark.parametrize(
+    ("factory", "reason"),
+    [
+        ("no_norm", "nothing to adapt"),
+        ("no_running_statistics", "layer 1 .* keeps no running statistics"),
+        ("shared_layer", "runs 2 times"),
+        ("home_made_norm", "HomeMadeNorm"),
+        ("probabilities", "probabilities, not logits"),
+        ("one_output", "not a single-label classifier"),
+        ("segmenter", "not a single-label classifier"),
+        ("mixes_frames", "disagree on the source model"),
+        ("branches_on_data", "cannot export"),
+    ],
+)
+def test_a_model_that_cannot_be_adapted_is_refused_with_the_reason(tmp_path, factory, reason):
+    with pytest.raises(EdgettaError, match=reason):
+        prepare(zoo.recipe(factory, tmp_path), tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["weights.safetensors"]
+
+
+def test_an_update_that_the_graph_ignores_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxruntime.SessionOptions.add_external_initializers", lambda *_: None)
+    with pytest.raises(EdgettaError, match="disagree after a trial update"):
+        prepare(zoo.recipe("plain", tmp_path), tmp_path / "out")
+
+
+def test_wrong_weights_are_named(tmp_path):
+    recipe = zoo.recipe("group_norm", tmp_path)
+    torch.save(zoo.plain().state_dict(), tmp_path / "weights.pt")
+    for name, weights, reason in (
+        ("zoo:plain", recipe.weights, "do not fit"),
+        ("zoo:plain", tmp_path / "weights.pt", "not a safetensors file"),
+        ("zoo:plain", None, "--weights"),
+        ("zoo:absent", recipe.weights, "cannot build"),
+        ("no_such_net", None, "no pretrained model"),
+    ):
+        with pytest.raises(EdgettaError, match=reason):
+            load_model(name, weights)
+
+
+def test_a_users_folder_is_never_replaced(tmp_path):
+    (tmp_path / "manifest.json").write_text("mine")
+    with pytest.raises(EdgettaError, match="not part of a bundle"):
+        prepare(Recipe(model="zoo:plain"), tmp_path)
+    assert (tmp_path / "manifest.json").read_text() == "mine"
+
+
+def test_preparing_again_gives_the_same_bundle_and_calibration_another(trained, bundle, tmp_path):
+    recipe, images = trained
+    assert prepare(recipe, tmp_path / "out").fingerprint == bundle.fingerprint
+    calibrated = prepare(replace(recipe, images=images), tmp_path / "out")
+    assert calibrated.fingerprint != bundle.fingerprint
+    assert 0 < calibrated.manifest.clean_uncertainty < 0.1
+    assert not calibrated.manifest.mirror
+
+
+def test_a_bundle_holds_no_paths_of_this_machine(bundle):
+    for name in DEVICE_FILES:
+        assert b"site-packages" not in (bundle.folder / name).read_bytes()

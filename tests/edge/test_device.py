@@ -1,0 +1,127 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgetta_edge import review
+from edgetta_edge.port import Selected
+from edgetta_shared.errors import EdgettaError
+from edgetta_shared.messages import Ack, Adaptation, Alarm, Moments, Snapshot
+from rig import Mailbox, Rig, collapsed_theta, condition_of
+
+
+@pytest.fixture
+def healthy(bundle, engine, noisy):
+    rig = Rig(bundle, engine)
+    rig.show(noisy[:300])
+    return rig.learner.checkpoint.snapshots[-1].adaptation
+
+
+def test_it_recovers_with_no_server(bundle, noisy):
+    rig = Rig(bundle)
+    assert Rig(bundle, adapt=False).accuracy(noisy) < 0.4 < 0.7 < rig.accuracy(noisy)
+    assert rig.show(noisy[:1])[0].serving == "local"
+
+
+def test_the_server_adds_to_what_statistics_give(bundle, engine, shots):
+    foggy = shots("fog", 1500)
+    assert Rig(bundle, engine).accuracy(foggy) > Rig(bundle).accuracy(foggy) + 0.02
+
+
+@pytest.mark.parametrize(("corruption", "digit"), [(None, None), (None, 1), ("impulse_noise", 1)])
+def test_it_keeps_quiet_on_clean_frames_and_on_one_subject(bundle, shots, corruption, digit):
+    port = Mailbox()
+    answers = Rig(bundle, port=port).show(shots(corruption, 600, digit))
+    assert {answer.serving for answer in answers} == {"source"}
+    assert port.sent == []
+
+
+def test_it_returns_to_the_source_when_the_shift_ends(bundle, engine, noisy, shots):
+    rig = Rig(bundle, engine)
+    assert rig.show(noisy[:400])[-1].serving == "cloud"
+    assert {answer.serving for answer in rig.show(shots(None, 300))[16:]} == {"source"}
+    assert rig.device.summary().resets == 0
+
+
+def test_a_known_condition_is_back_within_32_frames(bundle, engine, noisy, shots):
+    rig = Rig(bundle, engine)
+    rig.show(noisy[:400] + shots("contrast", 400))
+    rig.show(noisy[400:431])
+    learned = rig.learner.tracks[0].published
+    assert rig.device.serving.adaptation.steps == learned.steps > 0
+    assert np.array_equal(rig.device.serving.adaptation.theta, learned.theta)
+
+
+def test_a_snapshot_for_another_condition_is_not_served(bundle, healthy, shots):
+    port = Mailbox()
+    rig, faint = Rig(bundle, port=port), shots("contrast", 200)
+    rig.show(faint[:100])
+    port.inbox = [Snapshot(5, 0, healthy)]
+    last = rig.show(faint[100:])[-1]
+    assert (last.version, last.serving) == (5, "local")
+
+
+def test_statistics_mode_sends_no_pixels(bundle, noisy):
+    port = Mailbox()
+    Rig(bundle, port=port, share="statistics").show(noisy[:400])
+    assert port.sent == port.of(Moments)
+    assert [message.statistics.frames for message in port.sent] == [16, 32, 64, 128]
+
+
+def test_versions_never_go_back(bundle, healthy, noisy):
+    port = Mailbox()
+    port.inbox = [Snapshot(version, 0, healthy) for version in (5, 4, 5)]
+    assert Rig(bundle, port=port).show(noisy[:1])[0].version == 5
+    assert [bool(ack.refusal) for ack in port.of(Ack)] == [False, True, True]
+
+
+def test_after_a_collapse_only_a_new_generation_is_accepted(bundle, healthy, noisy):
+    port = Mailbox()
+    rig = Rig(bundle, port=port)
+    port.inbox = [Snapshot(1, 0, replace(healthy, theta=collapsed_theta(bundle)))]
+    rig.show(noisy[:300])
+    assert [alarm.generation for alarm in port.of(Alarm)] == [0]
+
+    port.sent, port.inbox = [], [Snapshot(2, 0, healthy)]
+    assert rig.accuracy(noisy[300:500]) > 0.7
+    assert "collapsed" in port.of(Ack)[0].refusal
+    assert port.of(Selected) == []
+
+    port.inbox = [Snapshot(3, 1, None), Snapshot(4, 0, healthy), Snapshot(5, 1, healthy)]
+    last = rig.show(noisy[500:600])[-1]
+    assert (last.version, last.serving, rig.device.summary().resets) == (5, "cloud", 1)
+    assert {sample.generation for sample in port.of(Selected)} == {1}
+
+
+def test_a_reset_cancels_a_model_that_is_being_built(bundle, healthy, noisy):
+    port = Mailbox()
+    rig = Rig(bundle, port=port)
+    rig.show(noisy[:250])
+    port.inbox = [Snapshot(1, 0, healthy)]
+    rig.show(noisy[250:251])
+    port.inbox = [Snapshot(2, 1, None)]
+    assert "cloud" not in {answer.serving for answer in rig.show(noisy[251:400])}
+
+
+def test_a_snapshot_that_overflows_never_answers(bundle, noisy):
+    port = Mailbox()
+    theta = np.full_like(bundle.source_theta, 1e14)
+    adaptation = Adaptation(condition_of(bundle, noisy[:64]), theta, bundle.source_statistics, 1)
+    port.inbox = [Snapshot(1, 0, adaptation)]
+    answers = Rig(bundle, port=port).show(noisy[:100])
+    assert all(np.isfinite(answer.entropy) and answer.serving != "cloud" for answer in answers)
+    assert "not finite" in port.of(Alarm)[0].reason
+
+
+def test_a_failed_background_job_costs_no_frame(bundle, noisy, monkeypatch, caplog):
+    rig = Rig(bundle)
+    with monkeypatch.context() as patch:
+        patch.setattr(review, "StatisticsModel", lambda *_: 1 / 0)
+        assert {answer.serving for answer in rig.show(noisy[:100])} == {"source"}
+    assert "a background job failed" in caplog.text
+    assert rig.show(noisy[100:600])[-1].serving == "local"
+
+
+def test_the_flip_average_is_refused_for_digits(bundle):
+    with pytest.raises(EdgettaError, match="mirroring"):
+        Rig(bundle, flip_average=True)

@@ -1,0 +1,61 @@
+"""Real pretrained models, through prepare, serve and run."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_sample_images
+
+from edgetta_cloud.engine import Engine
+from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.methods.choice import MethodChoice
+from edgetta_cloud.network import to_numpy
+from edgetta_cloud.prepare import prepare
+from edgetta_cloud.recipe import Recipe
+from edgetta_edge import Client, Settings, review
+from edgetta_edge.verdict import Verdict
+from edgetta_shared.runtime import AnswerModel
+from rig import show_until, wait_for
+
+
+def crops(count):
+    rng, photos = np.random.default_rng(0), load_sample_images().images
+    corners = zip(rng.integers(0, 200, count), rng.integers(0, 400, count), strict=True)
+    return [(photos[n % 2][y : y + 224, x : x + 224], 0) for n, (y, x) in enumerate(corners)]
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(
+    "model",
+    [
+        "timm/resnet50.tv_in1k",
+        "timm/mobilenetv3_large_100.ra_in1k",
+        "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+    ],
+)
+def test_after_an_update_the_device_gives_the_learners_logits(
+    model, serve_here, tmp_path, monkeypatch
+):
+    # Crops of two photos are too few subjects for the device to adapt of its own accord.
+    for judge in ("judge_by_probe", "judge_by_entropy"):
+        monkeypatch.setattr(review, judge, lambda *_: Verdict(True, "test"))
+    bundle = prepare(Recipe(model=model), tmp_path / "bundle")
+    assert bundle.manifest.classes[1] == "goldfish"
+    engine = Engine.load(bundle, MethodChoice(), Hardware())
+    address, learners = serve_here(engine)
+    shots = crops(32)
+    with Client(server=address, settings=Settings(upload_fraction=0.5)) as client:
+        device = client._device
+        show_until(client, shots, lambda _: client.summary().uploaded_frames >= 16, 200)
+        monkeypatch.setattr(device._selector, "select", lambda *_: False)
+        (snapshot,) = wait_for(lambda: learners[0].checkpoint.snapshots, 200)
+        show_until(client, shots, lambda answer: answer.serving == "cloud", 200)
+        pixels = np.stack([image for image, _ in shots[:4]])
+        on_device = np.array([device.model.logits(frame) for frame in pixels])
+
+    track, network = learners[0].tracks[0], engine.network
+    assert track.state.steps == snapshot.version == 1
+    on_server = to_numpy(
+        network(network.tensor(pixels), track.state.theta, track.statistics).logits
+    )
+    assert np.abs(on_device - on_server).max() < 2e-3
+    unlearned = AnswerModel(bundle, 1, statistics=track.statistics).logits(pixels[0])
+    assert np.abs(on_device[0] - unlearned).max() > 2e-2
