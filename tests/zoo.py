@@ -109,3 +109,17 @@ class Branches(nn.Module):
 
 def branches_on_data():
     return _around(nn.BatchNorm2d(8), Branches())
+
+
+def sigmoid():
+    return nn.Sequential(plain(), nn.Sigmoid())
+
+
+class FlattensWithView(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 8, 5, 4), nn.BatchNorm2d(8), nn.ReLU())
+        self.head = nn.Linear(8 * 7 * 7, 2)
+
+    def forward(self, x):
+        return self.head(self.body(x).view(-1, 8 * 7 * 7))

@@ -12,7 +12,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from edgetta_cloud.network import PixelModel
+from edgetta_cloud.pixel_model import PixelModel
 from edgetta_shared.bundle import ANSWER_GRAPH, GRAPH_WEIGHTS, STATISTICS_GRAPH
 from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.norms import Layout, sizes

@@ -5,7 +5,6 @@ import platform
 from dataclasses import dataclass
 
 import torch
-from torch import nn
 
 from edgetta_shared.errors import EdgettaError
 
@@ -29,14 +28,6 @@ class Hardware:
             return cls(device, torch.cuda.is_bf16_supported(including_emulation=False))
         capabilities = torch.cpu.get_capabilities()
         return cls(device, any(map(capabilities.get, ("avx512_bf16", "amx_bf16"))))
-
-    def fit(self, model: nn.Module) -> None:
-        """Store the model's frozen weights in the order and the precision that they are used in."""
-        for module in model.modules():
-            if isinstance(module, nn.Conv2d):
-                module.weight.data = module.weight.contiguous(memory_format=torch.channels_last)
-            if self.bfloat16 and isinstance(module, nn.Conv2d | nn.Linear):
-                module.bfloat16()  # once, where autocast would do it on every call
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.bfloat16)

@@ -129,7 +129,11 @@ class Learner:
         track.state, track.statistics, track.watch = step.state, statistics, watch
         if engine.method.replayed:
             self.replay.add(track, images, fresh)
-        self._publish(track, statistics, batch.gate())
+        theta = to_numpy(step.state.theta)
+        if track.published and track.published.steps:
+            theta = theta + engine.method.averaging * (track.published.theta - theta)
+        adaptation = Adaptation(track.condition, theta, statistics, step.state.steps, batch.gate())
+        self._publish(track, adaptation)
 
     def _collapse(self, step: Step, watch: EntropyWatch) -> str | None:
         if not (step.state.theta.isfinite().all() and step.output.moments.isfinite().all()):
@@ -140,12 +144,12 @@ class Learner:
         track = self._track(moments.condition)
         if track.state.steps:
             return  # the moments are the source's, and do not fit a θ that has been learned
-        track.state = State.at(self._engine.network.source_theta)
         # A device sends its running estimate, so each message replaces its last.
         track.moments.pop(device, None)
         track.moments[device] = moments.statistics
         track.moments = dict(list(track.moments.items())[-_MAX_POOLED_DEVICES:])
-        self._publish(track, Statistics.pooled(list(track.moments.values())))
+        pooled = Statistics.pooled(list(track.moments.values()))
+        self._publish(track, Adaptation(track.condition, self._engine.bundle.source_theta, pooled))
 
     def _track(self, condition: Condition) -> Track:
         track = condition.best_match(self.tracks, lambda track: track.condition)
@@ -168,11 +172,8 @@ class Learner:
         state = replace(state, steps=adaptation.steps)
         return Track(adaptation.condition, state, adaptation.statistics, published=adaptation)
 
-    def _publish(self, track: Track, statistics: Statistics, gate: float | None = None) -> None:
-        ours, state = self.checkpoint, track.state
-        adaptation = Adaptation(
-            track.condition, to_numpy(state.theta), statistics, state.steps, gate
-        )
+    def _publish(self, track: Track, adaptation: Adaptation) -> None:
+        ours = self.checkpoint
         standing = [other.published for other in self.tracks if other is not track]
         snapshots = (
             *(old for old in ours.snapshots if old.adaptation and old.adaptation in standing),

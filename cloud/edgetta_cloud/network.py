@@ -8,37 +8,11 @@ from torch import Tensor, nn
 
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.models import load_bundled_model
+from edgetta_cloud.pixel_model import PixelModel
 from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.norms import Layout, Statistics, sizes
 from edgetta_shared.preprocessing import Preprocessing
-
-_LUMA = (0.299, 0.587, 0.114)
-
-
-class PixelModel(nn.Module):
-    """Takes RGB pixels from 0 to 255, channel last, and optionally tensors to stand in for
-    the model's own."""
-
-    mean: Tensor
-    std: Tensor
-    luma: Tensor
-
-    def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
-        super().__init__()
-        self.model = model
-        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean))
-        self.register_buffer("std", 255 * torch.tensor(preprocessing.std))
-        self.register_buffer("luma", torch.tensor(_LUMA))
-
-    def forward(self, pixels: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
-        values = pixels.float()
-        if len(self.mean) == 1:
-            values = (values * self.luma).sum(dim=3, keepdim=True)
-        # The permuted view is in channels-last order already.
-        values = ((values - self.mean) / self.std).permute(0, 3, 1, 2)
-        logits: Tensor = torch.func.functional_call(self.model, tensors or {}, (values,))
-        return logits
 
 
 @dataclass(frozen=True)
@@ -60,7 +34,7 @@ class Network:
     ) -> None:
         self.layout = layout
         self.hardware = hardware
-        self._model = PixelModel(model, preprocessing).to(hardware.device)
+        self._model = PixelModel(model, preprocessing).fit(hardware)
         self._batch_norms = [model.get_submodule(layer.name) for layer in layout.batch_layers]
         for layer in self._batch_norms:
             # In training mode, the "running" moments then come out as the batch's own.
@@ -73,7 +47,6 @@ class Network:
         self.source_statistics = Statistics(to_numpy(mean), to_numpy(variance))
         self._shapes = layout.theta | layout.mean | layout.variance
         self._theta_sizes, self._moment_sizes = sizes(layout.theta), sizes(layout.mean)
-        hardware.fit(model)
 
     @classmethod
     def load(cls, bundle: Bundle, hardware: Hardware) -> "Network":

@@ -12,8 +12,9 @@ from edgetta_cloud.graphs import write_graphs
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.layers import find_layers, make_adaptable
 from edgetta_cloud.models import Origin, load_model
-from edgetta_cloud.network import Network, PixelModel, to_numpy
+from edgetta_cloud.network import Network, to_numpy
 from edgetta_cloud.parity import check_parity
+from edgetta_cloud.pixel_model import PixelModel
 from edgetta_cloud.recipe import Recipe, choose_preprocessing
 from edgetta_shared import bundle as bundles
 from edgetta_shared.arrays import Floats, Pixels
@@ -95,7 +96,7 @@ def _check_destination(out: Path) -> None:
 
 def _checked_logits(model: PixelModel, pixels: Pixels) -> Floats:
     try:
-        output = model(torch.tensor(pixels))
+        output = model(torch.tensor(pixels, dtype=torch.float32, requires_grad=True))
     except Exception as error:  # the user's own code
         raise EdgettaError(
             f"the model fails on {len(model.mean)}-channel frames of {pixels.shape[1]} x "
@@ -110,7 +111,8 @@ def _checked_logits(model: PixelModel, pixels: Pixels) -> Floats:
         )
     if not output.isfinite().all():
         raise EdgettaError("the model's output is not finite")
-    if output.min() >= 0 and output.max() <= 1:
+    sums_to_one = output.min() >= 0 and ((output.sum(1) - 1).abs() < 1e-4).all()
+    if sums_to_one or type(output.grad_fn).__name__.startswith("Sigmoid"):
         raise EdgettaError(
             "the model returns probabilities, not logits: leave out its last softmax or sigmoid"
         )

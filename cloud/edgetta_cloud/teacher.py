@@ -1,12 +1,11 @@
 """A larger, frozen model that labels the samples for distillation."""
 
-import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.models import load_model
-from edgetta_cloud.network import PixelModel
+from edgetta_cloud.pixel_model import PixelModel
 from edgetta_cloud.recipe import Recipe, choose_preprocessing
 from edgetta_shared.errors import EdgettaError
 
@@ -15,18 +14,16 @@ class Teacher:
     def __init__(self, name: str, classes: int, hardware: Hardware) -> None:
         origin = load_model(name)
         preprocessing = choose_preprocessing(origin, Recipe(model=name))
-        self._size = (preprocessing.height, preprocessing.width)
         self._hardware = hardware
-        self._model = PixelModel(origin.module, preprocessing).to(hardware.device)
-        hardware.fit(origin.module)
-        found = self.logits(torch.zeros(1, *self._size, 3, device=hardware.device)).shape[1]
+        self._model = PixelModel(origin.module, preprocessing).fit(hardware)
+        found = self.logits(self._model.blank(1)).shape[1]
         if found != classes:
             raise EdgettaError(f"the teacher has {found} classes, and the bundle has {classes}")
 
     def logits(self, pixels: Tensor) -> Tensor:
-        if pixels.shape[1:3] != self._size:
+        if pixels.shape[1:3] != self._model.size:
             images = pixels.permute(0, 3, 1, 2).float()
-            pixels = interpolate(images, self._size, mode="bilinear", antialias=True)
+            pixels = interpolate(images, self._model.size, mode="bilinear", antialias=True)
             pixels = pixels.permute(0, 2, 3, 1)
         with self._hardware.autocast():
             logits: Tensor = self._model(pixels)

@@ -4,7 +4,7 @@ import argparse
 import json
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import get_args
 
@@ -75,12 +75,18 @@ def add_adaptation_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _run(options: argparse.Namespace) -> None:
-    settings = Settings(
+def settings_from(options: argparse.Namespace) -> Settings:
+    return Settings(
         upload_fraction=options.upload_fraction,
         share=options.share,
-        adapt=not options.no_adapt,
         flip_average=options.flip_average,
+    )
+
+
+def _run(options: argparse.Namespace) -> None:
+    settings = replace(
+        settings_from(options),
+        adapt=not options.no_adapt,
         threads=options.threads,
         precision=options.precision,
     )

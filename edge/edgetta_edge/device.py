@@ -66,6 +66,7 @@ class Device:
 
         self.serving: Entry | None = None
         """What `model` was built from, or None for the source."""
+        self._frames_served = 0
         self._wanted: Entry | None = None
         self._job: Future[Any] | None = None
         self._on_result: Callable[[Any], None] | None = None
@@ -102,7 +103,7 @@ class Device:
         self._counts["frames"] += 1
         if self._settings.adapt:
             self._observe(frame, logits, probabilities)
-            self._upload(frame, answer.entropy)
+            self._upload(frame, answer)
             self._start_job()
         return answer
 
@@ -157,6 +158,7 @@ class Device:
     def _observe(self, frame: Frame, logits: Floats, probabilities: Floats) -> None:
         self._recent.append(Seen(frame.pixels, logits, by_source=self.serving is None))
         self._unreviewed += 1
+        self._frames_served += 1
         if self.serving:
             self._watch = self._watch.observe(probabilities[None])
             if reason := self._watch.collapse():
@@ -178,14 +180,16 @@ class Device:
             if len(adapted) >= CHUNK_FRAMES:
                 self._varied = variety(np.array(adapted)) >= _LEAST_UPLOAD_VARIETY
 
-    def _upload(self, frame: Frame, frame_entropy: float) -> None:
+    def _upload(self, frame: Frame, answer: Answer) -> None:
         condition = self._detector.condition
         possible = self._review.adapt and not self.ledger.alarmed and self._port.has_credit()
         if self._settings.share == "statistics":
             if possible and self._unsent:
                 self._port.send(self._unsent)
                 self._unsent = None
-        elif self._selector.select(frame_entropy, possible and self._varied) and condition:
+            return
+        possible = possible and self._varied
+        if self._selector.select(answer.class_index, answer.entropy, possible) and condition:
             self._port.send(Selected(self.ledger.generation, condition, frame))
 
     # Snapshots and recovery
@@ -244,7 +248,7 @@ class Device:
 
     def _swap(self, entry: Entry | None, model: AnswerModel) -> None:
         retired = [self.model]
-        self.serving, self.model = entry, model
+        self.serving, self.model, self._frames_served = entry, model, 0
         if retired[0] is not self._source:
             self._worker.submit(retired.clear)  # freeing a session is slow too
 
@@ -253,7 +257,9 @@ class Device:
     def _start_job(self) -> None:
         if self._job:
             return
-        if (entry := self._wanted) and entry is not self.serving:
+        # A large group makes snapshots faster than it pays to build them.
+        may_build = self._origin() != "cloud" or self._frames_served >= CHUNK_FRAMES
+        if may_build and (entry := self._wanted) and entry is not self.serving:
             theta, statistics = entry.adaptation.theta, entry.adaptation.statistics
             threads = self._settings.threads
             self._job = self._worker.submit(AnswerModel, self._bundle, threads, theta, statistics)

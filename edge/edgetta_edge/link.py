@@ -16,7 +16,7 @@ from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.condition import MAX_CONDITIONS
 from edgetta_shared.errors import MessageError
-from edgetta_shared.messages import Ack, Credit, Hello, Snapshot, Welcome
+from edgetta_shared.messages import Ack, Alarm, Credit, Hello, Snapshot, Welcome
 from edgetta_shared.transport import CHANNEL_OPTIONS
 from edgetta_shared.wire import Wire, size_bytes
 
@@ -72,7 +72,7 @@ class Link:
 
     def send(self, message: Outgoing) -> None:
         stream = self._stream
-        if stream and stream.outbox.qsize() < _MAX_QUEUED:
+        if stream and (stream.outbox.qsize() < _MAX_QUEUED or isinstance(message, Alarm)):
             stream.spent += costs_credit(message)
             stream.outbox.put(message)
 

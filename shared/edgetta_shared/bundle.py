@@ -103,7 +103,12 @@ class Bundle:
                 raise EdgettaError(f"the bundle is damaged: {path} does not match its checksum")
         norms = safetensors.numpy.load_file(folder / SOURCE_NORMS)
         statistics = Statistics(norms["mean"], norms["variance"])
-        return cls(folder, manifest, Layout(manifest.layers), norms["theta"], statistics)
+        return cls(folder.resolve(), manifest, Layout(manifest.layers), norms["theta"], statistics)
+
+    def check_unchanged(self) -> None:
+        """The graphs are read again for each update, and must still be this bundle's."""
+        if self.fingerprint.encode() not in (self.folder / MANIFEST).read_bytes():
+            raise EdgettaError(f"the bundle in {self.folder} was replaced; restart to use it")
 
     @property
     def fingerprint(self) -> str:

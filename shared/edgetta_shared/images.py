@@ -1,7 +1,6 @@
 """Finding and opening image files."""
 
 import io
-import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from edgetta_shared.errors import EdgettaError, FrameError
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 256 * 2**20
 
+_SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "System Volume Information", "$RECYCLE.BIN"}
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 
@@ -24,14 +24,23 @@ def list_images(folder: Path) -> list[Path]:
     """The images in a folder and below it, in name order, without hidden files and folders."""
     if not folder.is_dir():
         raise EdgettaError(f"{folder} is not a folder")
-    found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (Path(parent, name) for name in files if not name.startswith("."))
-        found += [path for path in paths if path.suffix.lower() in _SUFFIXES]
+    found = list(_walk(folder, frozenset()))
     if not found:
         raise EdgettaError(f"{folder} holds no JPEG, PNG, WebP, BMP or TIFF images")
     return sorted(found)
+
+
+def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in parents:  # a link that leads back up
+        return
+    for path in folder.iterdir():
+        if path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
+            continue
+        if path.is_dir():
+            yield from _walk(path, parents | {real})
+        elif path.suffix.lower() in _SUFFIXES:
+            yield path
 
 
 def read_file(path: Path) -> bytes:

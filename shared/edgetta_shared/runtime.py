@@ -22,7 +22,9 @@ def _options(threads: int) -> onnxruntime.SessionOptions:
 def _session(
     bundle: Bundle, graph: str, options: onnxruntime.SessionOptions
 ) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(bundle.folder / graph, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(bundle.folder / graph, options, ["CPUExecutionProvider"])
+    bundle.check_unchanged()
+    return session
 
 
 class AnswerModel:

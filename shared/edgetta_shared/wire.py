@@ -30,6 +30,8 @@ class Wire:
     def __init__(self, bundle: Bundle) -> None:
         self._layout = bundle.layout
         self._fingerprint = bundle.fingerprint
+        size = bundle.manifest.preprocessing
+        self._max_sample_bytes = 4 * size.height * size.width + 1024  # a PNG of noise fits
 
     def encode_up(self, message: m.Up) -> pb.Up:
         match message:
@@ -56,6 +58,8 @@ class Wire:
                 return _hello(up.hello)
             case "sample":
                 sample = up.sample
+                if len(sample.image) > self._max_sample_bytes:
+                    raise MessageError(f"a sample has at most {self._max_sample_bytes:,} bytes")
                 return m.Sample(sample.generation, _condition(sample.condition), sample.image)
             case "moments":
                 statistics = self._statistics(up.moments.statistics)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgetta_cloud import cli as cloud
-from edgetta_edge.cli import add_adaptation_options
-from edgetta_edge.records import Settings
+from edgetta_edge.cli import add_adaptation_options, settings_from
 from edgetta_shared import command
+from edgetta_shared.errors import EdgettaError
 from edgetta_shared.images import list_images
 from edgetta_shared.transport import check_address
 from edgetta_sim.arms import ARM_HELP, Arm, Timing
@@ -128,17 +128,16 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    settings = Settings(
-        upload_fraction=options.upload_fraction,
-        share=options.share,
-        flip_average=options.flip_average,
-    )
+    settings = settings_from(options)
     name = "statistics" if options.share == "statistics" else options.method
     arm = Arm(name, "split", cloud.choice_from(options), settings)
     _experiment(options, [Arm("offline", "offline", settings=settings) if options.offline else arm])
 
 
 def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
+    link = (options.link_delay_s, options.link_kbps, options.step_s)
+    if options.processes and link != (Timing.link_delay_s, Timing.link_kbps, Timing.step_s):
+        raise EdgettaError("--processes runs in real time, so it takes no link or step options")
     for folder in options.images:
         list_images(folder)  # a wrong folder should not wait for the model to be prepared
     hardware = cloud.set_up_hardware(options)

@@ -77,7 +77,7 @@ def test_what_cannot_be_stored_is_not_published(engine, feed):
 def test_it_goes_on_from_a_checkpoint(engine, feed):
     before = feed(fresh(engine), 48)
     after = fresh(engine, checkpoint=before.checkpoint)
-    assert torch.equal(after.tracks[0].state.theta, before.tracks[0].state.theta)
+    assert np.array_equal(after.tracks[0].state.theta, before.tracks[0].published.theta)
     (snapshot,) = feed(after, 16).checkpoint.snapshots
     assert (snapshot.version, snapshot.adaptation.steps) == (4, 4)
 

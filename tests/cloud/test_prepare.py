@@ -1,14 +1,20 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import zoo
+from edgetta_cloud.engine import Engine
+from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.methods.base import State
+from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.models import load_model
 from edgetta_cloud.prepare import prepare
 from edgetta_cloud.recipe import Recipe
 from edgetta_shared.bundle import DEVICE_FILES
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.images import random_pictures
 
 
 def test_every_kind_of_layer_is_taken(tmp_path):
@@ -28,6 +34,7 @@ def test_every_kind_of_layer_is_taken(tmp_path):
         ("shared_layer", "runs 2 times"),
         ("home_made_norm", "HomeMadeNorm"),
         ("probabilities", "probabilities, not logits"),
+        ("sigmoid", "probabilities, not logits"),
         ("one_output", "not a single-label classifier"),
         ("segmenter", "not a single-label classifier"),
         ("mixes_frames", "disagree on the source model"),
@@ -38,6 +45,16 @@ def test_a_model_that_cannot_be_adapted_is_refused_with_the_reason(tmp_path, fac
     with pytest.raises(EdgettaError, match=reason):
         prepare(zoo.recipe(factory, tmp_path), tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["weights.safetensors"]
+
+
+@pytest.mark.parametrize("factory", ["FlattensWithView", "group_norm", "every_kind"])
+def test_a_users_model_learns_in_bfloat16(tmp_path, factory):
+    bundle = prepare(zoo.recipe(factory, tmp_path), tmp_path / "out")
+    engine = Engine.load(bundle, MethodChoice(), Hardware(bfloat16=True))
+    batch = engine.annotate(torch.tensor(random_pictures(16, 32, 32)))
+    state = State.at(engine.network.source_theta)
+    move = engine.method.step(state, batch, np.random.default_rng(0)).state.theta - state.theta
+    assert 0 < move.norm() < 1
 
 
 def test_an_update_that_the_graph_ignores_is_caught(tmp_path, monkeypatch):

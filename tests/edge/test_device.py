@@ -24,8 +24,8 @@ def test_it_recovers_with_no_server(bundle, noisy):
 
 
 def test_the_server_adds_to_what_statistics_give(bundle, engine, shots):
-    foggy = shots("fog", 1500)
-    assert Rig(bundle, engine).accuracy(foggy) > Rig(bundle).accuracy(foggy) + 0.02
+    faint = shots("contrast", 1500)
+    assert Rig(bundle, engine).accuracy(faint) > Rig(bundle).accuracy(faint) + 0.05
 
 
 @pytest.mark.parametrize(("corruption", "digit"), [(None, None), (None, 1), ("impulse_noise", 1)])

@@ -1,9 +1,11 @@
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from edgetta_shared.bundle import GRAPH_WEIGHTS, MANIFEST, Bundle
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.runtime import AnswerModel
 
 
 @pytest.mark.parametrize(
@@ -25,3 +27,10 @@ def test_a_spoilt_bundle_is_refused(bundle, tmp_path, file, change, message):
 def test_another_folder_is_not_a_bundle(tmp_path):
     with pytest.raises(EdgettaError, match="not a bundle"):
         Bundle.open(tmp_path)
+
+
+def test_no_model_is_built_from_a_bundle_that_was_replaced(bundle, tmp_path):
+    opened = Bundle.open(shutil.copytree(bundle.folder, tmp_path / "copy"))
+    (opened.folder / MANIFEST).write_bytes(replace(bundle.manifest, name="other").sealed().encode())
+    with pytest.raises(EdgettaError, match="was replaced"):
+        AnswerModel(opened, 1)

@@ -110,6 +110,7 @@ def test_folders_are_read_in_name_order_without_stray_files(tmp_path):
     for name in ("b.JPG", "a/z.png", "._b.JPG", ".DS_Store", ".cache/x.png", "labels.csv"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
+    (tmp_path / "a/loop").symlink_to(tmp_path)
     assert list_images(tmp_path) == [tmp_path / "a/z.png", tmp_path / "b.JPG"]
     with pytest.raises(EdgettaError, match="not a folder"):
         list_images(tmp_path / "missing")

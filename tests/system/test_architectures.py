@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_sample_images
 
 from edgetta_cloud.engine import Engine
 from edgetta_cloud.hardware import Hardware
@@ -13,13 +12,8 @@ from edgetta_cloud.recipe import Recipe
 from edgetta_edge import Client, Settings, review
 from edgetta_edge.verdict import Verdict
 from edgetta_shared.runtime import AnswerModel
+from edgetta_sim.bench.photos import sample_crops
 from rig import show_until, wait_for
-
-
-def crops(count):
-    rng, photos = np.random.default_rng(0), load_sample_images().images
-    corners = zip(rng.integers(0, 200, count), rng.integers(0, 400, count), strict=True)
-    return [(photos[n % 2][y : y + 224, x : x + 224], 0) for n, (y, x) in enumerate(corners)]
 
 
 @pytest.mark.network
@@ -34,14 +28,14 @@ def crops(count):
 def test_after_an_update_the_device_gives_the_learners_logits(
     model, serve_here, tmp_path, monkeypatch
 ):
-    # Crops of two photos are too few subjects for the device to adapt of its own accord.
+    # Crops of three photos are too few subjects for the device to adapt of its own accord.
     for judge in ("judge_by_probe", "judge_by_entropy"):
         monkeypatch.setattr(review, judge, lambda *_: Verdict(True, "test"))
     bundle = prepare(Recipe(model=model), tmp_path / "bundle")
     assert bundle.manifest.classes[1] == "goldfish"
     engine = Engine.load(bundle, MethodChoice(), Hardware())
     address, learners = serve_here(engine)
-    shots = crops(32)
+    shots = [(pixels, 0) for pixels in sample_crops(32, 224, 224)]
     with Client(server=address, settings=Settings(upload_fraction=0.5)) as client:
         device = client._device
         show_until(client, shots, lambda _: client.summary().uploaded_frames >= 16, 200)

@@ -67,6 +67,8 @@ class Method(ABC):
     """New samples in a step."""
     replayed: int = 0
     needs_source: bool = False
+    averaging: float = 0.0
+    """Snapshots carry a moving average of θ, in which the past has this weight."""
 
     def __init__(self, network: Network) -> None:
         self.network = network

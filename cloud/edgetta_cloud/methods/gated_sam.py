@@ -3,6 +3,8 @@
 Uploads are dear and server time is cheap, so it steps often and sees each sample several times.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,11 +20,13 @@ from edgetta_cloud.network import Network, Output
 class GatedSam(RMemSafe):
     fresh = 16
     replayed = 32
-    momentum = 0.5  # with 0.9, half of a short condition passes before the steps take hold
+    # Long steps and their average learn sooner than momentum does, and with less noise.
+    momentum = 0.0
+    averaging = 0.5
     pull = 0.0  # the anchor alone holds θ near the source
     radius = 0.05
-    first_stride = 0.45
-    """The length of the first step, in units of the source's median scale."""
+    first_stride = 0.01
+    """The root mean square of the first step, as a share of the source's median scale."""
     halving_steps = 16
     least_stride_share = 0.125
     teacher_weight = 30.0
@@ -34,7 +38,7 @@ class GatedSam(RMemSafe):
         super().__init__(network, gated)
         self._mirror, self._sharp = mirror, sharp
         scales = network.source_theta.chunk(2)[0]
-        self._stride = self.first_stride * scales.abs().median()
+        self._stride = self.first_stride * scales.abs().median() * math.sqrt(2 * len(scales))
 
     def point(self, state: State, batch: Batch) -> Tensor:
         """The probe needs only a direction, so the new samples alone give it, unaugmented."""

@@ -17,7 +17,7 @@ class _Wrapper(Method):
         super().__init__(inner.network)
         self.inner = inner
         self.fresh, self.replayed = inner.fresh, inner.replayed
-        self.needs_source = inner.needs_source
+        self.needs_source, self.averaging = inner.needs_source, inner.averaging
 
     def answer(self, step: Step) -> Tensor:
         return self.inner.answer(step)
