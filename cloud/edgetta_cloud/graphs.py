@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from edgetta_cloud.pixel_model import PixelModel
 from edgetta_shared.bundle import ANSWER_GRAPH, GRAPH_WEIGHTS, STATISTICS_GRAPH
 from edgetta_shared.errors import EdgettaError, first_line
-from edgetta_shared.norms import Layout, sizes
+from edgetta_shared.norms import Layout
 from edgetta_shared.runtime import BATCH
 
 _OPSET = 20
@@ -92,12 +92,10 @@ def _normalise_by_batch(graph: onnx.GraphProto, layout: Layout) -> None:
     def channel_means(flat: str) -> str:
         return op("ReduceMean", op("ReduceMean", flat, integers(2)), integers(0))
 
-    def blend(moment: str, prior: str, index: int) -> str:
-        own = op("Slice", prior, integers(offsets[index]), integers(offsets[index + 1]))
-        step = op("Sub", op("Reshape", moment, integers(-1)), own)
-        return op("Add", own, op("Mul", step, op("Gather", "weights", integers(index))))
+    def blend(moment: str, source: str, index: int) -> str:
+        step = op("Sub", op("Reshape", moment, integers(-1)), source)
+        return op("Add", source, op("Mul", step, op("Gather", "weights", integers(index))))
 
-    offsets = np.cumsum([0, *sizes(layout.mean)])
     indices = {name: index for index, name in enumerate(layout.mean)}
     used: dict[int, list[str]] = {}
     for node in graph.node:
@@ -108,8 +106,8 @@ def _normalise_by_batch(graph: onnx.GraphProto, layout: Layout) -> None:
             centred = op("Sub", flat, mean)
             variance = channel_means(op("Mul", centred, centred))
             used[index] = [
-                blend(mean, "prior_mean", index),
-                blend(variance, "prior_variance", index),
+                blend(mean, node.input[3], index),
+                blend(variance, node.input[4], index),
             ]
             node.input[3], node.input[4] = used[index]
         nodes.append(node)
@@ -118,10 +116,9 @@ def _normalise_by_batch(graph: onnx.GraphProto, layout: Layout) -> None:
             raise EdgettaError(f"the layer {layer.name} does not export as a BatchNormalization")
 
     size = [layout.statistics_size]
-    for which, name in enumerate(("mean", "variance")):
+    for which in (0, 1):  # the means, and then the variances
         parts = [used[index][which] for index in sorted(used)]
         output = op("Concat", *parts, axis=0)
-        graph.input.append(helper.make_tensor_value_info(f"prior_{name}", TensorProto.FLOAT, size))
         graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, size))
     graph.input.append(helper.make_tensor_value_info("weights", TensorProto.FLOAT, [len(used)]))
     del graph.node[:]

@@ -39,7 +39,7 @@ def check_parity(bundle: Bundle, network: Network, pixels: Pixels, original: Flo
     except RuntimeError as error:
         raise EdgettaError(f"no gradient reaches the layers: {first_line(error)}") from error
     if layers := len(bundle.layout.batch_layers):
-        by_batch, _ = StatisticsModel(bundle, 1).run(pixels, source, np.ones(layers))
+        by_batch, _ = StatisticsModel(bundle, 1).run(pixels, np.ones(layers))
         # A channel that hardly varies in the batch magnifies rounding errors.
         _compare("with the batch's statistics", to_numpy(logits), by_batch, 10 * TOLERANCE)
 

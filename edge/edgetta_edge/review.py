@@ -63,7 +63,7 @@ class Reviewer:
             review = self._judge(review, chunk, pixels)
         if not (review.adapt and self._layers) or review.routine:
             return replace(review, done=review.settled)
-        estimate = self._estimate(review.estimate or self._bundle.source_statistics, pixels)
+        estimate = self._estimate(review.estimate, pixels)
         done = review.settled and estimate.frames >= ESTIMATE_FRAMES
         return replace(review, estimate=estimate, done=done)
 
@@ -74,7 +74,7 @@ class Reviewer:
         shallow = review.shallow_logits
         if self._layers:
             weights = shallow_weights(self._layers)
-            shallow += tuple(self._model.run(pixels, self._bundle.source_statistics, weights)[0])
+            shallow += tuple(self._model.run(pixels, weights)[0])
             verdict = judge_by_probe(np.array(source), np.array(shallow))
         else:
             verdict = judge_by_entropy(np.array(source), self._bundle.manifest.clean_uncertainty)
@@ -87,7 +87,11 @@ class Reviewer:
         # or overturning a standing verdict, waits for all of the evidence.
         return review if review.routine or review.adapt else replace(review, verdict=verdict)
 
-    def _estimate(self, prior: Statistics, pixels: Pixels) -> Statistics:
-        """A running mean over chunks, in which each layer sees the layers below it corrected."""
-        weight = len(pixels) / (prior.frames + len(pixels))
-        return self._model.run(pixels, prior, np.full(self._layers, weight))[1]
+    def _estimate(self, so_far: Statistics | None, pixels: Pixels) -> Statistics:
+        """The mean over chunks. Each layer keeps some of the source's, and deep layers more:
+        their moments depend on which classes happened to be in so few frames."""
+        weights = np.linspace(0.95, 0.65, self._layers)
+        _, chunk = self._model.run(pixels, weights)
+        if so_far is None:
+            return chunk
+        return so_far.towards(chunk, chunk.frames / (so_far.frames + chunk.frames))

@@ -69,16 +69,11 @@ class StatisticsModel:
         options.enable_mem_pattern = False
         self._session = _session(bundle, STATISTICS_GRAPH, options)
 
-    def run(self, pixels: Pixels, prior: Statistics, weights: Floats) -> tuple[Floats, Statistics]:
+    def run(self, pixels: Pixels, weights: Floats) -> tuple[Floats, Statistics]:
         """Return the logits, and the statistics that gave them.
 
-        Layer i normalises by prior + weights[i]·(the batch's moments - prior).
+        Layer i normalises by the source's moments, moved weights[i] of the way to the batch's.
         """
-        feeds = {
-            "pixels": pixels,
-            "prior_mean": prior.mean,
-            "prior_variance": prior.variance,
-            "weights": weights.astype(np.float32),
-        }
+        feeds = {"pixels": pixels, "weights": weights.astype(np.float32)}
         logits, mean, variance = self._session.run(None, feeds)
-        return logits, Statistics(mean, variance, prior.frames + len(pixels))
+        return logits, Statistics(mean, variance, len(pixels))

@@ -65,7 +65,8 @@ class Experiment:
         if self.processes and arm is not FROZEN:
             options = ["--device", hardware.device]
             options += ["--precision", "bf16" if hardware.bfloat16 else "fp32"]
-            return run_processes(arm, stream, bundle.folder, self.timing.fps, options, self.out)
+            logs = self.out / f"arm{self.arms.index(arm) + 1}"
+            return run_processes(arm, stream, bundle.folder, self.timing.fps, options, logs)
         engine = None if arm.place == "offline" else Engine.load(bundle, arm.choice, hardware)
         if engine and arm.place == "central":
             return run_central(arm.name, stream, engine, seed)

@@ -47,6 +47,7 @@ def serving(bundle: Path, options: Sequence[object], log: Path) -> Iterator[str]
 def run_processes(
     arm: Arm, stream: Stream, bundle: Path, fps: float, server_options: Sequence[str], logs: Path
 ) -> Trace:
+    """The logs go beside `logs`, under its name."""
     choice, settings = arm.choice, arm.settings
     if arm.place == "central" or not (choice.gate and choice.sharpness):
         raise EdgettaError(f"{arm.name} exists on the virtual clock only; leave out --processes")
@@ -63,9 +64,11 @@ def run_processes(
         else:
             options = [*server_options, "--method", choice.name, "--reset", choice.reset]
             options += ["--teacher", choice.teacher] if choice.teacher else []
-            address = stack.enter_context(serving(bundle, options, logs / "server.log"))
+            address = stack.enter_context(serving(bundle, options, logs.with_suffix(".server.log")))
             arguments += ["--server", address]
-        device = stack.enter_context(running("edgetta_edge", arguments, logs / "device.log"))
+        device = stack.enter_context(
+            running("edgetta_edge", arguments, logs.with_suffix(".device.log"))
+        )
         assert device.stdout
         trace = Trace(arm.name)
         for line in progress(device.stdout, arm.name, len(stream)):
@@ -73,7 +76,7 @@ def run_processes(
             diagnostics = Diagnostics(*(row[field.name] for field in fields(Diagnostics)))
             trace.add(row["class_index"], row["entropy"], diagnostics)
         if device.wait() or len(trace.answers) != len(stream):
-            raise _failure("the device did not answer every frame", logs / "device.log")
+            raise _failure("the device did not answer every frame", logs.with_suffix(".device.log"))
         trace.totals = json.loads(summary.read_text())
         return trace
 
