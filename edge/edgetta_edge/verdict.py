@@ -13,6 +13,7 @@ from edgetta_shared.arrays import Floats
 from edgetta_shared.entropy import softmax, uncertainty, variety
 
 _LEAST_VARIETY = 0.68
+_LEAST_BREADTH = 0.875
 _LEAST_VARIETY_GAIN = 0.03
 _UNSURE = 0.5
 # The `uncertainty` of a typical ImageNet model on clean frames.
@@ -40,11 +41,24 @@ def judge_by_probe(source_logits: Floats, shallow_logits: Floats) -> Verdict:
     figures = f"variety {before:.2f}, or {after:.2f} with new shallow statistics"
     if after < _LEAST_VARIETY:
         return Verdict(False, f"the frames show too few classes to learn from ({figures})")
+    if (breadth := _breadth(shallow_logits)) < _LEAST_BREADTH:
+        return Verdict(False, f"the frames show only related classes (breadth {breadth:.2f})")
     if after - before >= _LEAST_VARIETY_GAIN:
         return Verdict(True, f"a shift pushes all the answers the same way ({figures})")
     if doubt > _UNSURE:
         return Verdict(True, f"the source model is mostly guessing (uncertainty {doubt:.2f})")
     return Verdict(False, f"there is no sign of a shift ({figures})")
+
+
+def _breadth(logits: Floats) -> float:
+    """The variety of which classes make a frame's top tenth, for a model of many classes.
+
+    Label smoothing fills the unlikely classes' logits with noise, which passes for variety.
+    """
+    classes = logits.shape[1]
+    if classes < 100:
+        return 1.0
+    return variety((logits >= np.quantile(logits, 0.9, axis=1, keepdims=True)).astype(np.float32))
 
 
 def judge_by_entropy(source_logits: Floats, clean_uncertainty: float | None) -> Verdict:
