@@ -21,7 +21,7 @@ from edgetta_edge.review import CHUNK_FRAMES, Review, Reviewer, Seen
 from edgetta_edge.selection import Selector
 from edgetta_shared.arrays import Floats
 from edgetta_shared.bundle import Bundle
-from edgetta_shared.condition import signature
+from edgetta_shared.condition import Condition, signature
 from edgetta_shared.entropy import entropy, softmax, uncertainty, variety
 from edgetta_shared.errors import EdgettaError, FrameError
 from edgetta_shared.messages import Ack, Adaptation, Alarm, Checkpoint, Moments, Snapshot
@@ -102,8 +102,9 @@ class Device:
         )
         self._counts["frames"] += 1
         if self._settings.adapt:
-            self._observe(frame, logits, probabilities)
-            self._upload(frame, answer)
+            measures = signature(frame.pixels)
+            self._observe(frame, measures, logits, probabilities)
+            self._upload(frame, measures, answer)
             self._start_job()
         return answer
 
@@ -155,7 +156,9 @@ class Device:
         self._collapse("an answer is not finite")
         return self._logits(frame)
 
-    def _observe(self, frame: Frame, logits: Floats, probabilities: Floats) -> None:
+    def _observe(
+        self, frame: Frame, measures: Floats, logits: Floats, probabilities: Floats
+    ) -> None:
         self._recent.append(Seen(frame.pixels, logits, by_source=self.serving is None))
         self._unreviewed += 1
         self._frames_served += 1
@@ -167,7 +170,7 @@ class Device:
             self._check_variety()
 
         before = self._detector.condition
-        if kept := self._detector.observe(signature(frame.pixels)):
+        if kept := self._detector.observe(measures):
             log.info("frame %d: the condition has changed", self._counts["frames"])
             self._counts["shifts"] += 1
             self._start_over(kept)
@@ -180,7 +183,7 @@ class Device:
             if len(adapted) >= CHUNK_FRAMES:
                 self._varied = variety(np.array(adapted)) >= _LEAST_UPLOAD_VARIETY
 
-    def _upload(self, frame: Frame, answer: Answer) -> None:
+    def _upload(self, frame: Frame, measures: Floats, answer: Answer) -> None:
         condition = self._detector.condition
         possible = self._review.adapt and not self.ledger.alarmed and self._port.has_credit()
         if self._settings.share == "statistics":
@@ -188,7 +191,10 @@ class Device:
                 self._port.send(self._unsent)
                 self._unsent = None
             return
-        possible = possible and self._varied
+        # The first frames after a shift come before it is detected, and often look certain. One
+        # of them among the old condition's samples would swamp the statistics of its batch.
+        typical = condition is not None and condition.matches(Condition.of(measures[None]))
+        possible = possible and self._varied and typical
         if self._selector.select(answer.class_index, answer.entropy, possible) and condition:
             self._port.send(Selected(self.ledger.generation, condition, frame))
 

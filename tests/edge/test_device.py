@@ -125,3 +125,10 @@ def test_a_failed_background_job_costs_no_frame(bundle, noisy, monkeypatch, capl
 def test_the_flip_average_is_refused_for_digits(bundle):
     with pytest.raises(EdgettaError, match="mirroring"):
         Rig(bundle, flip_average=True)
+
+
+def test_twenty_visits_end_no_worse_than_the_second(bundle, engine, noisy, shots):
+    rig, conditions = Rig(bundle, engine), (noisy[:200], shots("contrast", 200))
+    visits = [np.mean([rig.accuracy(each) for each in conditions]) for _ in range(20)]
+    assert visits[-1] >= visits[1]
+    assert rig.device.summary().resets == 0

@@ -65,9 +65,11 @@ def test_a_group_pools_statistics_and_no_frames(engine, noisy, serve_here):
         for client in (first, second, first):
             show_until(client, noisy, lambda answer: answer.serving == "cloud")
 
+        images = itertools.cycle(image for image, _ in noisy)
+
         def pooled():
-            for client, (image, _) in itertools.product((first, second), noisy[:32]):
-                client.predict(image)
+            for client in (first, second):
+                client.predict(next(images))
             return max(s.adaptation.statistics.frames for s in learners[0].checkpoint.snapshots)
 
         wait_for(lambda: pooled() == 256)
