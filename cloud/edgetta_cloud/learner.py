@@ -163,9 +163,14 @@ class Learner:
         return track
 
     def _inherited_theta(self) -> Tensor:
-        """Much of what is learned under one corruption helps under the next."""
-        source = self._engine.network.source_theta
-        return source.lerp(self.tracks[-1].state.theta, _INHERITED_SHARE) if self.tracks else source
+        """Where statistics take up a corruption, much of θ's change helps under the next one.
+
+        Without them, θ holds the correction for the last corruption, and would do harm.
+        """
+        network = self._engine.network
+        if not (self.tracks and network.layout.batch_layers):
+            return network.source_theta
+        return network.source_theta.lerp(self.tracks[-1].state.theta, _INHERITED_SHARE)
 
     def _restored(self, adaptation: Adaptation) -> Track:
         state = State.at(self._engine.network.tensor(adaptation.theta))

@@ -27,6 +27,7 @@ class GatedSam(RMemSafe):
     radius = 0.05
     first_stride = 0.01
     """The root mean square of the first step, as a share of the source's median scale."""
+    largest_unit = 0.5  # a model with larger scales does not bear longer steps
     halving_steps = 16
     least_stride_share = 0.125
     teacher_weight = 30.0
@@ -38,7 +39,8 @@ class GatedSam(RMemSafe):
         super().__init__(network, gated)
         self._mirror, self._sharp = mirror, sharp
         scales = network.source_theta.chunk(2)[0]
-        self._stride = self.first_stride * scales.abs().median() * math.sqrt(2 * len(scales))
+        unit = scales.abs().median().clamp(max=self.largest_unit)
+        self._stride = self.first_stride * unit * math.sqrt(2 * len(scales))
 
     def point(self, state: State, batch: Batch) -> Tensor:
         """The probe needs only a direction, so the new samples alone give it, unaugmented."""
