@@ -197,7 +197,7 @@ def test_a_teacher_pulls_the_student_to_its_answers(network):
 
     def disagreement(batch):
         state, rng = State.at(network.source_theta), np.random.default_rng(0)
-        for _ in range(5):
+        for _ in range(15):
             state = make(network).step(state, batch, rng).state
         return cross_entropy(teacher, network(batch.pixels, state.theta).logits).mean()
 
