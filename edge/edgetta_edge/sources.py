@@ -18,6 +18,8 @@ from edgetta_shared.transport import check_address
 
 log = logging.getLogger("edgetta.source")
 
+_POLL_MS = 200
+
 T = TypeVar("T")
 Named = tuple[str, ImageLike]
 
@@ -62,6 +64,9 @@ class _Header(msgspec.Struct):
 def _imagezmq_frames(socket: "zmq.Socket[bytes]") -> Iterator[Named]:
     """imagezmq's REQ/REP format: a JSON header, and then a JPEG or raw BGR pixels."""
     while True:
+        # An endless wait would sleep through a signal that came just before it began.
+        if not socket.poll(_POLL_MS):
+            continue
         parts = socket.recv_multipart()
         socket.send(b"OK")
         try:
