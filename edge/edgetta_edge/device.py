@@ -193,8 +193,12 @@ class Device:
             return
         # The first frames after a shift come before it is detected, and often look certain. One
         # of them among the old condition's samples would swamp the statistics of its batch.
-        typical = condition is not None and condition.matches(Condition.of(measures[None]))
-        possible = possible and self._varied and typical
+        possible = (
+            possible
+            and self._varied
+            and condition is not None
+            and condition.matches(Condition.of(measures[None]))
+        )
         if self._selector.select(answer.class_index, answer.entropy, possible) and condition:
             self._port.send(Selected(self.ledger.generation, condition, frame))
 
