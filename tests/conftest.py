@@ -12,7 +12,7 @@ from edgetta_cloud.engine import Engine
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.prepare import prepare
-from edgetta_shared.runtime import AnswerModel
+from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim import digits
 from edgetta_sim.dataset import read_dataset
 from edgetta_sim.plan import Plan
@@ -50,7 +50,7 @@ def items(bundle, digit_folder):
 
 @pytest.fixture(scope="session")
 def studio(bundle):
-    return Studio(bundle.manifest.preprocessing, AnswerModel(bundle, 1))
+    return Studio(bundle.manifest.preprocessing, AnswerModel(bundle, Runtime()))
 
 
 @pytest.fixture(scope="session")

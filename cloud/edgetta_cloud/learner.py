@@ -123,9 +123,8 @@ class Learner:
             self._reset(reason)
             return
         statistics = step.output.statistics()
-        if old := track.statistics:
-            weight = max(_STATISTICS_WEIGHT, statistics.frames / (old.frames + statistics.frames))
-            statistics = old.towards(statistics, weight)
+        if track.statistics:
+            statistics = track.statistics.updated(statistics, _STATISTICS_WEIGHT)
         track.state, track.statistics, track.watch = step.state, statistics, watch
         if engine.method.replayed:
             self.replay.add(track, images, fresh)

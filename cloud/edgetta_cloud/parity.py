@@ -8,7 +8,7 @@ from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.norms import Statistics
-from edgetta_shared.runtime import AnswerModel, StatisticsModel
+from edgetta_shared.runtime import AnswerModel, Runtime, StatisticsModel
 
 TOLERANCE = 2e-3
 """Of the largest logit."""
@@ -39,14 +39,14 @@ def check_parity(bundle: Bundle, network: Network, pixels: Pixels, original: Flo
     except RuntimeError as error:
         raise EdgettaError(f"no gradient reaches the layers: {first_line(error)}") from error
     if layers := len(bundle.layout.batch_layers):
-        by_batch, _ = StatisticsModel(bundle, 1).run(pixels, np.ones(layers))
+        by_batch, _ = StatisticsModel(bundle, Runtime()).run(pixels, np.ones(layers))
         # A channel that hardly varies in the batch magnifies rounding errors.
         _compare("with the batch's statistics", to_numpy(logits), by_batch, 10 * TOLERANCE)
 
 
 def _answers(bundle: Bundle, pixels: Pixels, theta: Floats, statistics: Statistics) -> Floats:
     try:
-        model = AnswerModel(bundle, 1, theta, statistics)
+        model = AnswerModel(bundle, Runtime(), theta, statistics)
         return np.array([model.logits(frame) for frame in pixels])
     except Exception as error:  # ONNX Runtime's errors have no common base
         raise EdgettaError(f"ONNX Runtime cannot run the model: {first_line(error)}") from error

@@ -12,26 +12,32 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 class PixelModel(nn.Module):
-    mean: Tensor
-    std: Tensor
+    gain: Tensor
+    offset: Tensor
     luma: Tensor
 
     def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.model = model
         self.size = (preprocessing.height, preprocessing.width)
-        self.register_buffer("mean", torch.tensor(preprocessing.mean))
-        self.register_buffer("std", torch.tensor(preprocessing.std))
+        self.channels = len(preprocessing.mean)
+        # A whole row of each: broadcasting over three channels at a time is ten times slower.
+        mean, std = (
+            torch.tensor(values).repeat(preprocessing.width)
+            for values in (preprocessing.mean, preprocessing.std)
+        )
+        self.register_buffer("gain", 1 / (255 * std))
+        self.register_buffer("offset", -mean / std)
         self.register_buffer("luma", torch.tensor(_LUMA))
         self._order = torch.contiguous_format
 
     def forward(self, pixels: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
         """`pixels` are RGB from 0 to 255, channel last. `tensors` stand in for the model's own."""
         values = pixels.float()
-        if len(self.mean) == 1:
+        if self.channels == 1:
             values = (values * self.luma).sum(dim=3, keepdim=True)
+        values = (values.flatten(2) * self.gain + self.offset).unflatten(2, (-1, self.channels))
         values = values.permute(0, 3, 1, 2).clone(memory_format=self._order)
-        values = (values / 255 - self.mean[:, None, None]) / self.std[:, None, None]
         logits: Tensor = torch.func.functional_call(self.model, tensors or {}, (values,))
         return logits
 
@@ -49,7 +55,7 @@ class PixelModel(nn.Module):
         return self
 
     def blank(self, frames: int) -> Tensor:
-        return self.mean.new_zeros(frames, *self.size, 3)
+        return self.gain.new_zeros(frames, *self.size, 3)
 
     def _set_order(self, order: torch.memory_format) -> None:
         self._order = order

@@ -4,10 +4,12 @@ import logging
 import shutil
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import safetensors.torch
 import torch
 
+from edgetta_cloud import int8
 from edgetta_cloud.graphs import write_graphs
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.layers import find_layers, make_adaptable
@@ -22,7 +24,8 @@ from edgetta_shared.bundle import Bundle, FileEntry, Manifest
 from edgetta_shared.entropy import softmax, uncertainty
 from edgetta_shared.errors import EdgettaError, FrameError, first_line
 from edgetta_shared.files import read_text, replacing_folder
-from edgetta_shared.images import list_images, random_pictures
+from edgetta_shared.images import list_images
+from edgetta_shared.pictures import random_pictures
 from edgetta_shared.preprocessing import Preprocessing
 from edgetta_shared.transport import MAX_MESSAGE_BYTES
 
@@ -36,11 +39,13 @@ _MIRROR_AGREEMENT = 0.75
 def prepare(recipe: Recipe, out: Path) -> Bundle:
     """Write the bundle to `out` if it passes every check, and leave `out` alone if not."""
     _check_destination(out)
-    calibration = list_images(recipe.images) if recipe.images else []
+    paths = list_images(recipe.images) if recipe.images else []
     origin = load_model(recipe.model, recipe.weights)
     preprocessing = choose_preprocessing(origin, recipe)
+    clean = _read_clean(preprocessing, paths) if paths else None
     model = PixelModel(origin.module, preprocessing).eval()
-    pixels = random_pictures(_TRIAL_FRAMES, preprocessing.height, preprocessing.width)
+    made_up = random_pictures(2 * int8.FRAMES, preprocessing.height, preprocessing.width)
+    pixels = made_up[:_TRIAL_FRAMES]
     original = _checked_logits(model, pixels)
     classes = _class_names(origin, recipe.classes, original.shape[1])
 
@@ -49,12 +54,16 @@ def prepare(recipe: Recipe, out: Path) -> Bundle:
     if 4 * (layout.theta_size + 2 * layout.statistics_size) > MAX_MESSAGE_BYTES - 1024:
         raise EdgettaError("the normalisation layers are too large to send in one snapshot")
     clean_uncertainty, mirror = None, origin.is_imagenet(len(classes))
-    if calibration:
-        clean_uncertainty, mirror = _calibrate(model, preprocessing, calibration)
+    if clean is not None:
+        clean_uncertainty, mirror = _calibrate(model, clean)
+    frames = made_up if clean is None or len(clean) < len(made_up) else clean
+    real = frames is clean
+    for_ranges, for_error = np.split(frames[: len(made_up)], 2)
 
     with replacing_folder(out) as folder:
         log.info("exporting %s, with %d normalisation layers", recipe.model, len(layout.layers))
-        write_graphs(model, layout, torch.tensor(pixels[:2]), folder)
+        graph = write_graphs(model, layout, torch.tensor(pixels[:2]), folder)
+        has_int8 = int8.write_int8_graph(graph, layout, for_ranges, real, folder)
         state = {
             name: value.contiguous().clone() for name, value in origin.module.state_dict().items()
         }
@@ -73,12 +82,17 @@ def prepare(recipe: Recipe, out: Path) -> Bundle:
             layers=layout.layers,
             clean_uncertainty=clean_uncertainty,
             mirror=mirror if recipe.mirror is None else recipe.mirror,
+            int8_error=None,
             files={path.name: FileEntry.of(path) for path in sorted(folder.iterdir())},
         )
         (folder / bundles.MANIFEST).write_bytes(manifest.sealed().encode())
         # Check what a server will load, and not what is in memory now.
         written = Bundle.open(folder)
         check_parity(written, Network.load(written, Hardware()), pixels, original)
+        if has_int8:
+            error = int8.int8_error(written, for_error, real)
+            manifest = msgspec.structs.replace(manifest, int8_error=error)
+            (folder / bundles.MANIFEST).write_bytes(manifest.sealed().encode())
     return Bundle.open(out)
 
 
@@ -99,7 +113,7 @@ def _checked_logits(model: PixelModel, pixels: Pixels) -> Floats:
         output = model(torch.tensor(pixels, dtype=torch.float32, requires_grad=True))
     except Exception as error:  # the user's own code
         raise EdgettaError(
-            f"the model fails on {len(model.mean)}-channel frames of {pixels.shape[1]} x "
+            f"the model fails on {model.channels}-channel frames of {pixels.shape[1]} x "
             f"{pixels.shape[2]} ({first_line(error)}). Check --input-size, --mean and --std"
         ) from error
     if not isinstance(output, torch.Tensor):
@@ -128,20 +142,21 @@ def _class_names(origin: Origin, file: Path | None, count: int) -> list[str]:
     return names
 
 
-def _calibrate(
-    model: PixelModel, preprocessing: Preprocessing, paths: list[Path]
-) -> tuple[float, bool]:
-    """The source's uncertainty on clean frames, and whether it answers mirrored ones alike."""
-    logits = []
+def _read_clean(preprocessing: Preprocessing, paths: list[Path]) -> Pixels:
+    frames = []
     for index in np.random.default_rng(0).permutation(len(paths))[:_CALIBRATION_FRAMES]:
         try:
-            pixels = preprocessing.frame(paths[index]).pixels
+            frames.append(preprocessing.frame(paths[index]).pixels)
         except FrameError as error:
             log.warning("skipped %s: %s", paths[index], error)
-        else:
-            logits.append(to_numpy(model(torch.tensor(np.stack([pixels, pixels[:, ::-1]])))))
-    if not logits:
+    if not frames:
         raise EdgettaError("none of the --images could be read")
+    return np.stack(frames)
+
+
+def _calibrate(model: PixelModel, clean: Pixels) -> tuple[float, bool]:
+    """The source's uncertainty on clean frames, and whether it answers mirrored ones alike."""
+    logits = [to_numpy(model(torch.tensor(np.stack([each, each[:, ::-1]])))) for each in clean]
     plain, mirrored = np.array(logits).transpose(1, 0, 2)
     agreement = np.mean(plain.argmax(axis=1) == mirrored.argmax(axis=1))
     return round(uncertainty(softmax(plain)), 4), bool(agreement >= _MIRROR_AGREEMENT)

@@ -44,7 +44,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--precision",
         choices=get_args(Precision),
         default=Settings.precision,
-        help="bundles hold fp32 graphs only, which auto takes (default: %(default)s)",
+        help="auto takes int8 where it is faithful and faster (default: %(default)s)",
+    )
+    add(
+        "--provider",
+        default=Settings.provider,
+        metavar="NAME",
+        help="an ONNX Runtime execution provider, such as cuda (default: %(default)s)",
     )
     add_adaptation_options(run)
     add("--no-adapt", action="store_true", help="answer with the frozen model; upload nothing")
@@ -89,6 +95,7 @@ def _run(options: argparse.Namespace) -> None:
         adapt=not options.no_adapt,
         threads=options.threads,
         precision=options.precision,
+        provider=options.provider,
     )
     if options.summary:
         options.summary.parent.mkdir(parents=True, exist_ok=True)

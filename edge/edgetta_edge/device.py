@@ -16,6 +16,7 @@ from edgetta_edge.detection import ShiftDetector
 from edgetta_edge.ledger import Ledger
 from edgetta_edge.memory import Entry, Memory
 from edgetta_edge.port import Port, Selected
+from edgetta_edge.precision import choose_runtime
 from edgetta_edge.records import Answer, Diagnostics, Serving, Settings, Summary
 from edgetta_edge.review import CHUNK_FRAMES, Review, Reviewer, Seen
 from edgetta_edge.selection import Selector
@@ -56,8 +57,9 @@ class Device:
                 "the flip average needs a bundle whose classes survive mirroring (prepare --mirror)"
             )
         self._bundle, self._settings, self._port, self._worker = bundle, settings, port, worker
-        self._source = self.model = AnswerModel(bundle, settings.threads)
-        self._reviewer = Reviewer(bundle, self._source, settings.threads)
+        self.runtime = choose_runtime(bundle, settings)
+        self._source = self.model = AnswerModel(bundle, self.runtime)
+        self._reviewer = Reviewer(bundle, self._source, self.runtime)
         self._selector = Selector(settings.upload_fraction)
         self._detector = ShiftDetector()
         self._memory = Memory()
@@ -271,8 +273,9 @@ class Device:
         may_build = self._origin() != "cloud" or self._frames_served >= CHUNK_FRAMES
         if may_build and (entry := self._wanted) and entry is not self.serving:
             theta, statistics = entry.adaptation.theta, entry.adaptation.statistics
-            threads = self._settings.threads
-            self._job = self._worker.submit(AnswerModel, self._bundle, threads, theta, statistics)
+            self._job = self._worker.submit(
+                AnswerModel, self._bundle, self.runtime, theta, statistics
+            )
             self._on_result = partial(self._on_built, entry)
             return
         if self._review.done and self._unreviewed >= self._rest_frames:

@@ -21,6 +21,9 @@ class Settings:
     """Blend in the answer to the mirrored frame. It doubles the cost of a frame."""
     threads: int = 1
     precision: Precision = "auto"
+    """With "auto", int8 where it is faithful to the model and faster on this processor."""
+    provider: str = "cpu"
+    """An ONNX Runtime execution provider, such as "cuda" or "openvino"."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.upload_fraction <= 1:
@@ -29,10 +32,8 @@ class Settings:
             raise EdgettaError(f"threads must be 1 or more, not {self.threads}")
         if self.share not in get_args(Share):
             raise EdgettaError(f"share must be 'samples' or 'statistics', not {self.share!r}")
-        if self.precision not in ("auto", "fp32"):
-            raise EdgettaError(
-                f"bundles hold no {self.precision} graph; use the precision 'auto' or 'fp32'"
-            )
+        if self.precision not in get_args(Precision):
+            raise EdgettaError(f"precision must be auto, fp32 or int8, not {self.precision!r}")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.messages import MIN_MOMENT_FRAMES
 from edgetta_shared.norms import Statistics
-from edgetta_shared.runtime import AnswerModel, StatisticsModel
+from edgetta_shared.runtime import AnswerModel, Runtime, StatisticsModel
 
 CHUNK_FRAMES = MIN_MOMENT_FRAMES
 VERDICT_FRAMES = 64
@@ -47,15 +47,15 @@ class Review:
 
 
 class Reviewer:
-    def __init__(self, bundle: Bundle, source: AnswerModel, threads: int) -> None:
+    def __init__(self, bundle: Bundle, source: AnswerModel, runtime: Runtime) -> None:
         self._bundle = bundle
         self._source = source
-        self._threads = threads
+        self._runtime = runtime
         self._layers = len(bundle.layout.batch_layers)
 
     @cached_property
     def _model(self) -> StatisticsModel:
-        return StatisticsModel(self._bundle, self._threads)
+        return StatisticsModel(self._bundle, self._runtime)
 
     def advance(self, review: Review, chunk: Sequence[Seen]) -> Review:
         pixels = np.stack([seen.pixels for seen in chunk])
@@ -94,4 +94,4 @@ class Reviewer:
         _, chunk = self._model.run(pixels, weights)
         if so_far is None:
             return chunk
-        return so_far.towards(chunk, chunk.frames / (so_far.frames + chunk.frames))
+        return so_far.updated(chunk)

@@ -19,11 +19,20 @@ MANIFEST = "manifest.json"
 ANSWER_GRAPH = "answer.onnx"
 STATISTICS_GRAPH = "statistics.onnx"
 GRAPH_WEIGHTS = "graph.weights"
+INT8_GRAPH = "int8.onnx"
+INT8_WEIGHTS = "int8.weights"
 SOURCE_NORMS = "norms.safetensors"
 TORCH_WEIGHTS = "model.safetensors"
 TIMM_CONFIG = "config.json"
 
-DEVICE_FILES = (ANSWER_GRAPH, STATISTICS_GRAPH, GRAPH_WEIGHTS, SOURCE_NORMS)
+DEVICE_FILES = (
+    ANSWER_GRAPH,
+    STATISTICS_GRAPH,
+    GRAPH_WEIGHTS,
+    INT8_GRAPH,
+    INT8_WEIGHTS,
+    SOURCE_NORMS,
+)
 ALL_FILES = (*DEVICE_FILES, TORCH_WEIGHTS, TIMM_CONFIG)
 
 
@@ -51,6 +60,11 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     """The source's `uncertainty` on clean images, where `prepare` was given some."""
     mirror: bool
     """Whether a mirrored frame keeps its class, as a photo does and a digit does not."""
+    int8_error: float | None
+    """The error that the int8 graph adds to the logits, as a share of their spread.
+
+    None where the model has no such graph.
+    """
     files: dict[str, FileEntry]
 
     def sealed(self) -> "Manifest":

@@ -31,3 +31,8 @@ def variety(logits: Floats) -> float:
     """
     centred = logits - logits.mean(axis=1, keepdims=True)
     return float(centred.var(axis=0, ddof=1).mean() / (np.square(centred).mean() + 1e-12))
+
+
+def relative_error(logits: Floats, found: Floats) -> float:
+    """The root mean square of the difference, as a share of the logits' spread."""
+    return math.sqrt((found - logits).var(axis=1).mean() / (logits.var(axis=1).mean() + 1e-12))

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from edgetta_shared.arrays import Pixels
 from edgetta_shared.errors import EdgettaError, FrameError
 
 MAX_PIXELS = 80_000_000
@@ -91,11 +90,3 @@ def plain_rgb(image: Image.Image) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def random_pictures(count: int, height: int, width: int) -> Pixels:
-    """Always the same ones, from smooth to grainy. For checks and load, not for accuracy."""
-    rng = np.random.default_rng(0)
-    sides = (3 + 4 * (index % 8) for index in range(count))
-    grids = (rng.integers(0, 256, (side, side, 3), np.uint8) for side in sides)
-    return np.stack([np.asarray(Image.fromarray(grid).resize((width, height))) for grid in grids])

@@ -1,5 +1,6 @@
 """The adaptable part of a model: its normalisation layers, laid out as flat vectors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +26,9 @@ class Statistics:
     variance: Floats
     frames: int = 0
 
-    def towards(self, other: "Statistics", weight: float) -> "Statistics":
+    def updated(self, other: "Statistics", least_weight: float = 0.0) -> "Statistics":
+        """The mean by frames, or a moving average once `other` would weigh less than that."""
+        weight = max(least_weight, other.frames / (self.frames + other.frames))
         return Statistics(
             self.mean + weight * (other.mean - self.mean),
             self.variance + weight * (other.variance - self.variance),
@@ -66,6 +69,10 @@ class Layout:
     def variance(self) -> dict[str, tuple[int, ...]]:
         return _tensors(self.batch_layers, "running_var")
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.theta, *self.mean, *self.variance]
+
     @cached_property
     def theta_size(self) -> int:
         return sum(sizes(self.theta))
@@ -88,7 +95,7 @@ class Layout:
 
 
 def sizes(shapes: dict[str, tuple[int, ...]]) -> list[int]:
-    return [int(np.prod(shape)) for shape in shapes.values()]
+    return [math.prod(shape) for shape in shapes.values()]
 
 
 def _tensors(layers: Sequence[NormLayer], tensor: str) -> dict[str, tuple[int, ...]]:

@@ -1,30 +1,47 @@
-"""A bundle's two graphs on ONNX Runtime. The device runs them, and `prepare` checks them."""
+"""A bundle's graphs on ONNX Runtime. The device runs them, and `prepare` checks them."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import onnxruntime
 
 from edgetta_shared.arrays import Floats, Pixels
-from edgetta_shared.bundle import ANSWER_GRAPH, STATISTICS_GRAPH, Bundle
+from edgetta_shared.bundle import ANSWER_GRAPH, INT8_GRAPH, STATISTICS_GRAPH, Bundle
 from edgetta_shared.norms import Statistics
 
 BATCH = "batch"
 """The name of the graphs' one free dimension."""
+CPU = "CPUExecutionProvider"
 
 
-def _options(threads: int) -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.log_severity_level = 3
-    return options
+@dataclass(frozen=True)
+class Runtime:
+    """How a bundle's graphs are run."""
 
+    threads: int = 1
+    int8: bool = False
+    provider: str = CPU
 
-def _session(
-    bundle: Bundle, graph: str, options: onnxruntime.SessionOptions
-) -> onnxruntime.InferenceSession:
-    session = onnxruntime.InferenceSession(bundle.folder / graph, options, ["CPUExecutionProvider"])
-    bundle.check_unchanged()
-    return session
+    def options(self) -> onnxruntime.SessionOptions:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        return options
+
+    def session(
+        self, bundle: Bundle, graph: str, options: onnxruntime.SessionOptions
+    ) -> onnxruntime.InferenceSession:
+        providers = list(dict.fromkeys([self.provider, CPU]))
+        # That optimiser would pool in 8 bits, in a memory order where pooling is 40 times slower.
+        session = onnxruntime.InferenceSession(
+            bundle.folder / graph,
+            options,
+            providers,
+            disabled_optimizers=["QDQPropagationTransformer"],
+        )
+        bundle.check_unchanged()
+        return session
 
 
 class AnswerModel:
@@ -36,7 +53,7 @@ class AnswerModel:
     def __init__(
         self,
         bundle: Bundle,
-        threads: int,
+        runtime: Runtime,
         theta: Floats | None = None,
         statistics: Statistics | None = None,
     ) -> None:
@@ -49,11 +66,13 @@ class AnswerModel:
             onnxruntime.OrtValue.ortvalue_from_numpy(tensor.astype(np.float32))
             for tensor in tensors.values()
         ]
-        options = _options(threads)
+        options = runtime.options()
         options.add_free_dimension_override_by_name(BATCH, 1)
         # `add_initializer` would be ignored: the graph's own value is folded in first.
         options.add_external_initializers(list(tensors), self._values)
-        self._session = _session(bundle, ANSWER_GRAPH, options)
+        self._session = runtime.session(
+            bundle, INT8_GRAPH if runtime.int8 else ANSWER_GRAPH, options
+        )
 
     def logits(self, pixels: Pixels) -> Floats:
         logits: Floats = self._session.run(None, {"pixels": pixels[None]})[0][0]
@@ -63,11 +82,13 @@ class AnswerModel:
 class StatisticsModel:
     """The source model, with each BatchNorm layer moved towards the moments of the batch."""
 
-    def __init__(self, bundle: Bundle, threads: int) -> None:
-        options = _options(threads)
+    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+        options = runtime.options()
         options.enable_cpu_mem_arena = False  # it runs seldom, on large batches
         options.enable_mem_pattern = False
-        self._session = _session(bundle, STATISTICS_GRAPH, options)
+        # The last level would copy the weights, and reorder the activations around each layer.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        self._session = runtime.session(bundle, STATISTICS_GRAPH, options)
 
     def run(self, pixels: Pixels, weights: Floats) -> tuple[Floats, Statistics]:
         """Return the logits, and the statistics that gave them.

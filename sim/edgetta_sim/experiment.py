@@ -14,7 +14,7 @@ from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.recipe import Recipe
 from edgetta_edge.records import Settings
 from edgetta_shared.bundle import MANIFEST, Bundle
-from edgetta_shared.runtime import AnswerModel
+from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim.arms import Arm, Timing
 from edgetta_sim.central import run_central
 from edgetta_sim.dataset import read_dataset
@@ -45,7 +45,7 @@ class Experiment:
         self.out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
             bundle = source_bundle(self.recipe, self.plan, Path(scratch))
-            frozen = AnswerModel(bundle, torch.get_num_threads())
+            frozen = AnswerModel(bundle, Runtime(torch.get_num_threads()))
             studio = Studio(bundle.manifest.preprocessing, frozen)
             datasets = [
                 (folder.resolve().name, read_dataset(folder, bundle.manifest.classes))

@@ -18,8 +18,9 @@ from edgetta_edge.port import Selected
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.condition import Condition, signature
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.images import list_images, random_pictures
+from edgetta_shared.images import list_images
 from edgetta_shared.messages import Ack
+from edgetta_shared.pictures import random_pictures
 from edgetta_shared.preprocessing import Frame
 from edgetta_sim.jpeg import jpeg
 

@@ -14,7 +14,7 @@ from edgetta_cloud.prepare import prepare
 from edgetta_cloud.recipe import Recipe
 from edgetta_shared.bundle import DEVICE_FILES
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.images import random_pictures
+from edgetta_shared.pictures import random_pictures
 
 
 def test_every_kind_of_layer_is_taken(tmp_path):

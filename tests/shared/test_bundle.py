@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from edgetta_shared.bundle import GRAPH_WEIGHTS, MANIFEST, Bundle
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.runtime import AnswerModel
+from edgetta_shared.runtime import AnswerModel, Runtime
 
 
 @pytest.mark.parametrize(
@@ -33,4 +33,4 @@ def test_no_model_is_built_from_a_bundle_that_was_replaced(bundle, tmp_path):
     opened = Bundle.open(shutil.copytree(bundle.folder, tmp_path / "copy"))
     (opened.folder / MANIFEST).write_bytes(replace(bundle.manifest, name="other").sealed().encode())
     with pytest.raises(EdgettaError, match="was replaced"):
-        AnswerModel(opened, 1)
+        AnswerModel(opened, Runtime())

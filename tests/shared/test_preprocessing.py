@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgetta_shared.errors import EdgettaError, FrameError
-from edgetta_shared.images import list_images, random_pictures
+from edgetta_shared.images import list_images
+from edgetta_shared.pictures import random_pictures
 from edgetta_shared.preprocessing import Preprocessing
 
 FIT = Preprocessing(32, 32, 0.875, "bilinear", (0.5,) * 3, (0.5,) * 3)

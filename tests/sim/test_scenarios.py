@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.images import random_pictures
+from edgetta_shared.pictures import random_pictures
 from edgetta_sim.corruptions import COMMON, Corruption
 from edgetta_sim.plan import Plan
 from edgetta_sim.scenarios import plan_shots

@@ -11,7 +11,7 @@ from edgetta_cloud.prepare import prepare
 from edgetta_cloud.recipe import Recipe
 from edgetta_edge import Client, Settings, review
 from edgetta_edge.verdict import Verdict
-from edgetta_shared.runtime import AnswerModel
+from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim.bench.photos import sample_crops
 from rig import show_until, wait_for
 
@@ -36,7 +36,7 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     engine = Engine.load(bundle, MethodChoice(), Hardware())
     address, learners = serve_here(engine)
     shots = [(pixels, 0) for pixels in sample_crops(32, 224, 224)]
-    with Client(server=address, settings=Settings(upload_fraction=0.5)) as client:
+    with Client(server=address, settings=Settings(upload_fraction=0.5, precision="fp32")) as client:
         device = client._device
         show_until(client, shots, lambda _: client.summary().uploaded_frames >= 16, 200)
         monkeypatch.setattr(device._selector, "select", lambda *_: False)
@@ -51,5 +51,5 @@ def test_after_an_update_the_device_gives_the_learners_logits(
         network(network.tensor(pixels), track.state.theta, track.statistics).logits
     )
     assert np.abs(on_device - on_server).max() < 2e-3
-    unlearned = AnswerModel(bundle, 1, statistics=track.statistics).logits(pixels[0])
+    unlearned = AnswerModel(bundle, Runtime(), statistics=track.statistics).logits(pixels[0])
     assert np.abs(on_device[0] - unlearned).max() > 2e-2

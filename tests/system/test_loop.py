@@ -89,10 +89,10 @@ def test_slow_work_stays_off_the_inference_thread(engine, noisy, serve_here, mon
 
             return spied
 
-        monkeypatch.setattr("edgetta_shared.runtime._session", spy(runtime._session))
+        monkeypatch.setattr(runtime.Runtime, "session", spy(runtime.Runtime.session))
         monkeypatch.setattr(Wire, "encode_up", spy(Wire.encode_up))
         show_until(client, noisy, lambda answer: answer.serving == "cloud")
-    assert {name for name, _ in threads} == {"_session", "encode_up"}
+    assert {name for name, _ in threads} == {"session", "encode_up"}
     assert threading.current_thread() not in {thread for _, thread in threads}
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from edgetta_edge import Client
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.images import list_images
-from edgetta_shared.runtime import AnswerModel
+from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim.corruptions import Corruption
 from edgetta_sim.jpeg import jpeg
 from edgetta_sim.processes import serving
@@ -25,7 +25,7 @@ def bench_edge(bundle: Bundle, folder: Path, frames: int) -> dict[str, float]:
     paths = list_images(folder)
     order = np.random.default_rng(0).permutation(len(paths))[:_DISTINCT_FRAMES]
     foggy = [fog.apply(preprocessing.frame(paths[index]).pixels, index) for index in order]
-    frozen, size = AnswerModel(bundle, 1), (preprocessing.width, preprocessing.height)
+    frozen, size = AnswerModel(bundle, Runtime()), (preprocessing.width, preprocessing.height)
 
     def plain(data: bytes) -> object:
         image = Image.open(io.BytesIO(data)).convert("RGB").resize(size, Image.Resampling.BILINEAR)

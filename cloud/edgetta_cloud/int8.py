@@ -1,0 +1,66 @@
+"""Calibrating a bundle's int8 graph, and measuring how faithful it is."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper
+
+from edgetta_cloud.graph_builder import Builder
+from edgetta_cloud.graphs import save_graph
+from edgetta_cloud.quantise import Plan, Range, quantise
+from edgetta_cloud.statistics_graph import normalised_by_batch
+from edgetta_shared.arrays import Pixels
+from edgetta_shared.bundle import INT8_GRAPH, INT8_WEIGHTS, Bundle
+from edgetta_shared.entropy import relative_error
+from edgetta_shared.norms import Layout
+from edgetta_shared.runtime import CPU, AnswerModel, Runtime, StatisticsModel
+
+FRAMES = 16
+"""To calibrate on, and as many again to measure on."""
+
+
+def write_int8_graph(
+    model: onnx.ModelProto, layout: Layout, pixels: Pixels, clean: bool, folder: Path
+) -> bool:
+    """Return whether the model has one: it needs convolutions with BatchNorm after them.
+
+    Frames that are not `clean` images of the model's own kind go through with their own
+    statistics, which gives them about the ranges that clean ones have.
+    """
+    plan = Plan(model.graph)
+    if not plan.norms:
+        return False
+    ranges = _ranges(model, layout, plan.measured, pixels, clean)
+    save_graph(quantise(model, ranges), layout, folder / INT8_GRAPH, INT8_WEIGHTS)
+    return True
+
+
+def int8_error(bundle: Bundle, pixels: Pixels, clean: bool) -> float:
+    statistics = None
+    if not clean:
+        weights = np.ones(len(bundle.layout.batch_layers))
+        _, statistics = StatisticsModel(bundle, Runtime()).run(pixels, weights)
+    models = [AnswerModel(bundle, Runtime(int8=int8), None, statistics) for int8 in (False, True)]
+    exact, rounded = (np.array([model.logits(frame) for frame in pixels]) for model in models)
+    return round(relative_error(exact, rounded), 4)
+
+
+def _ranges(
+    model: onnx.ModelProto, layout: Layout, names: list[str], pixels: Pixels, clean: bool
+) -> dict[str, Range]:
+    model = normalised_by_batch(model, layout)
+    build = Builder(model.graph, "range")
+    for node in build.old:
+        build.keep(node)
+    ends = [
+        build.op(kind, name, keepdims=0) for name in names for kind in ("ReduceMin", "ReduceMax")
+    ]
+    model.graph.output.extend(
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in ends
+    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), Runtime().options(), [CPU])
+    weights = np.full(len(layout.batch_layers), not clean, np.float32)
+    found = np.reshape(session.run(ends, {"pixels": pixels, "weights": weights}), (-1, 2))
+    return {name: (float(low), float(high)) for name, (low, high) in zip(names, found, strict=True)}
