@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check proto setup
+.PHONY: demo test test-cluster check proto setup
 
 demo: setup
 	$(BIN)/edgetta-sim demo
 
 test: setup
 	$(BIN)/pytest
+
+test-cluster: setup
+	$(BIN)/python tests/isolated.py $(BIN)/pytest -s -k "ray or worker_dies" tests/system/test_backends.py
 
 check: setup
 	$(BIN)/ruff check .

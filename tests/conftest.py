@@ -8,13 +8,13 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
+from edgetta_cloud.dataset import read_dataset
 from edgetta_cloud.engine import Engine
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.prepare import prepare
 from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim import digits
-from edgetta_sim.dataset import read_dataset
 from edgetta_sim.plan import Plan
 from edgetta_sim.scenarios import plan_shots
 from edgetta_sim.stream import Stream, Studio

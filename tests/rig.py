@@ -1,39 +1,33 @@
 """A device and a learner, joined on the virtual clock, for tests to drive frame by frame."""
 
 import itertools
+import json
+import subprocess
+import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from edgetta_cloud.learner import Learner
-from edgetta_edge.device import Device
 from edgetta_edge.port import Offline
 from edgetta_edge.records import Settings
 from edgetta_shared.condition import Condition, signature
 from edgetta_sim.arms import Timing
-from edgetta_sim.virtual import Clock, VirtualLink, VirtualWorker
+from edgetta_sim.split import VirtualDevice
 
 
 class Rig:
-    def __init__(self, bundle, engine=None, port=None, checkpoint=None, timing=None, **settings):
-        self.bundle, self.clock = bundle, Clock()
-        timing = timing or Timing()
-        self.worker = VirtualWorker(self.clock, timing)
-        self.learner = engine and Learner(engine, "group", np.random.default_rng(0))
-        if engine:
-            port = VirtualLink(self.clock, timing, bundle, self.learner)
-        self.device = Device(
-            bundle, Settings(**settings), port or Offline(), self.worker, checkpoint
+    def __init__(self, bundle, engine=None, port=None, learner=None, name="device", **settings):
+        self.learner = learner or (engine and Learner(engine, "group", np.random.default_rng(0)))
+        self._virtual = VirtualDevice(
+            name, bundle, Settings(**settings), port or self.learner, Timing()
         )
+        self.device = self._virtual.device
 
     def show(self, shots):
-        answers = []
-        for image, _ in shots:
-            self.clock.now_s += 1 / 30
-            self.worker.tick()
-            answers.append(self.device.predict(self.bundle.manifest.preprocessing.frame(image)))
-        return answers
+        return [self._virtual.show(image) for image, _ in shots]
 
     def accuracy(self, shots):
         return accuracy([answer.class_index for answer in self.show(shots)], shots)
@@ -104,3 +98,19 @@ def show_until(client, shots, condition, timeout_s=60):
         return condition(answer) and answer
 
     return wait_for(attempt, timeout_s)
+
+
+def call(*arguments, **options):
+    words = list(map(str, arguments))
+    return subprocess.run(words, capture_output=True, text=True, timeout=200, **options)
+
+
+def command(name, *arguments, **options):
+    return call(Path(sys.executable).with_name(f"edgetta-{name}"), *arguments, **options)
+
+
+def operate(address, *arguments):
+    """One of the operator's commands, and what it prints with --json."""
+    done = command("cloud", *arguments, "--server", address, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

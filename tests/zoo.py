@@ -1,5 +1,8 @@
 """Users' own models, for `prepare` to take as module:factory or to refuse."""
 
+import os
+from pathlib import Path
+
 import safetensors.torch
 import torch
 from timm.layers import BatchNormAct2d, GroupNormAct, LayerNorm2d
@@ -7,6 +10,7 @@ from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 
 from edgetta_cloud.recipe import Recipe
+from edgetta_sim import digits
 
 
 def recipe(factory, folder, **options):
@@ -123,3 +127,13 @@ class FlattensWithView(nn.Module):
 
     def forward(self, x):
         return self.head(self.body(x).view(-1, 8 * 7 * 7))
+
+
+def digits_that_can_fail():
+    def fail_on_request(*_):
+        if Path(os.environ["FAULT_FILE"]).exists():
+            raise RuntimeError("a planted fault")
+
+    model = digits.network()
+    model.register_forward_pre_hook(fail_on_request)
+    return model

@@ -2,56 +2,84 @@
 
 import argparse
 import asyncio
-import logging
 import os
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from edgetta_cloud import control, enrolment
+from edgetta_cloud.limits import Limits
 from edgetta_cloud.methods.choice import MethodChoice, MethodName, ResetName
 from edgetta_shared import command
 from edgetta_shared.bundle import ALL_FILES, Bundle
-from edgetta_shared.store import StateFolder
+from edgetta_shared.errors import EdgettaError
 from edgetta_shared.transport import DEFAULT_ADDRESS, check_address
 
 if TYPE_CHECKING:
+    from edgetta_cloud.backend import Backend
     from edgetta_cloud.hardware import Hardware
     from edgetta_cloud.recipe import Recipe
 
-log = logging.getLogger("edgetta.server")
-
-MODEL_HELP = "a hub name such as timm/resnet18.tv_in1k, a timm folder, or package.module:factory"
+MODEL_HELP = (
+    "a timm or transformers model, by hub name or folder; a .onnx file; torchvision:NAME; "
+    "or package.module:factory"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = command.Parser(prog="edgetta-cloud", description="The edgetta server.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    prepare = commands.add_parser("prepare", help="turn a model into a bundle")
-    prepare.set_defaults(action=_prepare)
+    prepare = parser.add_command("prepare", _prepare, "turn a model into a bundle")
     add = prepare.add_argument
     add("model", metavar="MODEL", help=MODEL_HELP)
     add("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
     add("--images", type=Path, metavar="DIR", help="clean images, labelled or not, to calibrate on")
     add_model_options(prepare)
 
-    serve = commands.add_parser("serve", help="learn from devices and send them snapshots")
-    serve.set_defaults(action=_serve)
+    serve = parser.add_command("serve", _serve, "learn from devices and send them snapshots")
+    _add_serve_options(serve)
+    control.add_commands(parser)
+    enrolment.add_commands(parser)
+
+    add = parser.add_command("dismiss", _dismiss, "stop the learners on a Ray cluster").add_argument
+    add("--ray", required=True, metavar="ADDRESS", help="as given to serve")
+    add("--state", type=Path, required=True, metavar="DIR", help="as given to serve")
+    return command.run(parser, argv)
+
+
+def _add_serve_options(serve: argparse.ArgumentParser) -> None:
     add = serve.add_argument
     add("bundle", type=Path, metavar="BUNDLE", help="a folder that `prepare` wrote")
     add("--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="default: %(default)s")
     add("--state", type=Path, metavar="DIR", help="keep what is learned here, through restarts")
+    add(
+        "--authority",
+        type=Path,
+        metavar="DIR",
+        help="from `enrol`; only its members get in",
+    )
+    add(
+        "--page",
+        metavar="HOST:PORT",
+        help="of the fleet page and /metrics, or 'off'; default: 127.0.0.1:50080, or a free port",
+    )
     add_method_options(serve)
     add_hardware_options(serve)
+    for name, kind, default, text in (
+        ("--max-groups", command.whole(1), Limits.max_groups, "connected or stored"),
+        ("--idle-s", command.positive, Limits.idle_s, "until a quiet group moves to disk"),
+        ("--replay-mb", command.whole(1), Limits.replay_mb, "for the samples of all groups"),
+    ):
+        add(name, type=kind, default=default, metavar="N", help=f"{text} (default: %(default)s)")
+    add("--ray", metavar="ADDRESS", help="learn on this Ray cluster; needs a shared --state")
+    add("--learners", type=command.whole(1, 1024), metavar="N", help="on Ray; default: one a GPU")
     add("--insecure", action="store_true", help="allow plain text off loopback")
-    return command.run(parser, argv)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--weights", type=Path, metavar="FILE", help="safetensors; needed with a factory")
+    add("--weights", type=Path, metavar="FILE", help="safetensors; for torchvision or a factory")
     add("--classes", type=Path, metavar="FILE", help="the class names, one to a line")
     add("--input-size", type=_size, metavar="N|HxW", help="default: the model's, or 224")
     for name, kind in (("--mean", float), ("--std", command.positive)):
@@ -85,7 +113,8 @@ def add_method_options(parser: argparse.ArgumentParser) -> None:
         default=MethodChoice.reset,
         help="asr and periodic add to recovery from collapse (default: %(default)s)",
     )
-    add("--teacher", metavar="MODEL", help="a larger timm model, with the same classes, to distil")
+    add("--teacher", metavar="MODEL", help="a larger model, with the same classes, to distil")
+    add("--check-set", type=Path, metavar="DIR", help="labelled images to test each snapshot on")
 
 
 def add_hardware_options(parser: argparse.ArgumentParser) -> None:
@@ -117,7 +146,12 @@ def recipe_from(options: argparse.Namespace, images: Path | None) -> "Recipe":
 
 
 def choice_from(options: argparse.Namespace) -> MethodChoice:
-    return MethodChoice(name=options.method, reset=options.reset, teacher=options.teacher)
+    return MethodChoice(
+        name=options.method,
+        reset=options.reset,
+        teacher=options.teacher,
+        check_set=options.check_set and options.check_set.resolve(),
+    )
 
 
 def set_up_hardware(options: argparse.Namespace) -> "Hardware":
@@ -153,14 +187,52 @@ def _prepare(options: argparse.Namespace) -> None:
 
 
 def _serve(options: argparse.Namespace) -> None:
-    check_address(options.listen, options.insecure)
-    choice = choice_from(options)
-    bundle = Bundle.open(options.bundle, ALL_FILES)
-    with StateFolder(options.state) if options.state else nullcontext() as state:
-        hardware = set_up_hardware(options)
-        from edgetta_cloud.engine import Engine
-        from edgetta_cloud.server import serve
+    advice = "Give --authority, from `edgetta-cloud enrol`"
+    check_address(options.listen, options.insecure or bool(options.authority), advice)
+    if options.page not in (None, "off"):
+        check_address(options.page, options.insecure)
+    if options.learners and not options.ray:
+        raise EdgettaError("--learners needs --ray")
+    if options.ray and not options.state:
+        raise EdgettaError("--ray needs --state, a folder that all the nodes share")
+    from edgetta_cloud.authority import Authority
 
-        engine = Engine.load(bundle, choice, hardware)
-        log.info("serving %s with %s on %s", bundle.manifest.name, choice.name, hardware)
-        asyncio.run(serve(engine, options.listen, state))
+    authority = options.authority and Authority(options.authority)
+    backend = _backend(options, Bundle.open(options.bundle, ALL_FILES), choice_from(options))
+    from edgetta_cloud.server import serve
+
+    asyncio.run(serve(backend, options.listen, authority, options.page))
+
+
+def _backend(
+    options: argparse.Namespace, bundle: Bundle, choice: MethodChoice
+) -> "AbstractAsyncContextManager[Backend]":
+    limits = Limits(
+        max_groups=options.max_groups, idle_s=options.idle_s, replay_mb=options.replay_mb
+    )
+    if options.ray:
+        from edgetta_cloud.cluster import Assignment, ray_backend
+
+        assignment = Assignment(
+            bundle=bundle.folder,
+            fingerprint=bundle.fingerprint,
+            state=options.state.resolve(),
+            choice=choice,
+            limits=limits,
+            device=options.device,
+            precision=options.precision,
+            threads=options.threads or 1,
+            learners=options.learners or 0,
+        )
+        return ray_backend(options.ray, bundle, assignment)
+    hardware = set_up_hardware(options)
+    from edgetta_cloud.backend import local_backend
+    from edgetta_cloud.engine import Engine
+
+    return local_backend(Engine.load(bundle, choice, hardware), options.state, limits)
+
+
+def _dismiss(options: argparse.Namespace) -> None:
+    from edgetta_cloud.cluster import dismiss
+
+    print(f"learners stopped: {dismiss(options.ray, options.state.resolve())}")

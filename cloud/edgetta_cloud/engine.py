@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from edgetta_cloud.check_set import CheckSet
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.methods.base import Batch, Method
 from edgetta_cloud.methods.build import build_method
@@ -20,6 +21,7 @@ class Engine:
     network: Network
     method: Method
     teacher: Teacher | None
+    check_set: CheckSet | None
 
     @classmethod
     def load(cls, bundle: Bundle, choice: MethodChoice, hardware: Hardware) -> "Engine":
@@ -27,7 +29,8 @@ class Engine:
         classes = len(bundle.manifest.classes)
         teacher = Teacher(choice.teacher, classes, hardware) if choice.teacher else None
         method = build_method(choice, network, bundle.manifest.mirror)
-        return cls(bundle, choice, network, method, teacher)
+        checks = CheckSet(choice.check_set, bundle, network) if choice.check_set else None
+        return cls(bundle, choice, network, method, teacher, checks)
 
     def annotate(self, pixels: Tensor) -> Batch:
         """Add what the frozen models say of new samples.

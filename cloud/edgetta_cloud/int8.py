@@ -19,6 +19,8 @@ from edgetta_shared.runtime import CPU, AnswerModel, Runtime, StatisticsModel
 
 FRAMES = 16
 """To calibrate on, and as many again to measure on."""
+# Made-up pictures give logits of little spread, so the same graph shows a larger error on them.
+_MOST_ERROR_ON_CLEAN, _MOST_ERROR_ON_MADE_UP = 0.1, 0.25
 
 
 def write_int8_graph(
@@ -37,14 +39,16 @@ def write_int8_graph(
     return True
 
 
-def int8_error(bundle: Bundle, pixels: Pixels, clean: bool) -> float:
+def measure_int8(bundle: Bundle, pixels: Pixels, clean: bool) -> tuple[float, bool]:
+    """The graph's error, and whether that is small enough to call it faithful."""
     statistics = None
     if not clean:
         weights = np.ones(len(bundle.layout.batch_layers))
         _, statistics = StatisticsModel(bundle, Runtime()).run(pixels, weights)
     models = [AnswerModel(bundle, Runtime(int8=int8), None, statistics) for int8 in (False, True)]
     exact, rounded = (np.array([model.logits(frame) for frame in pixels]) for model in models)
-    return round(relative_error(exact, rounded), 4)
+    error = round(min(relative_error(exact, rounded), 1e6), 4)
+    return error, error <= (_MOST_ERROR_ON_CLEAN if clean else _MOST_ERROR_ON_MADE_UP)
 
 
 def _ranges(

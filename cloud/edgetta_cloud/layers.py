@@ -51,7 +51,7 @@ def find_layers(model: nn.Module, run: Callable[[], object]) -> Layout:
     if not layers:
         raise EdgettaError(
             "the model has no BatchNorm, GroupNorm or LayerNorm layer, so there is nothing to "
-            "adapt. If its BatchNorm was fused into the convolutions, use the model from before"
+            "adapt. If its BatchNorm was fused into the convolutions, export it as .onnx first"
         )
     return Layout(tuple(layers))
 

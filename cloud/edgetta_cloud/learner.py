@@ -1,52 +1,40 @@
-"""One group's learner: messages in, snapshots out. It has no thread, clock or socket."""
+"""One group's learner: messages in, snapshots out. It has no thread or socket."""
 
-import logging
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 
 import numpy as np
-from torch import Tensor
 
 from edgetta_cloud.engine import Engine
 from edgetta_cloud.methods.base import State, Step
 from edgetta_cloud.network import to_numpy
-from edgetta_cloud.replay import Replay
-from edgetta_shared.arrays import Pixels
-from edgetta_shared.condition import MAX_CONDITIONS, Condition
+from edgetta_cloud.publisher import Publisher
+from edgetta_cloud.replay import Replay, decode_samples
+from edgetta_cloud.tracks import Track, with_track_for
+from edgetta_shared.condition import Condition, signature
 from edgetta_shared.entropy import softmax
 from edgetta_shared.messages import (
-    Ack,
     Adaptation,
     Alarm,
     Checkpoint,
+    Decision,
     Hello,
     Moments,
+    Overruled,
     Sample,
-    Snapshot,
-    Up,
+    Upload,
 )
-from edgetta_shared.norms import Statistics
 from edgetta_shared.recovery import EntropyWatch
 
-log = logging.getLogger("edgetta.learner")
+Lesson = Hello | Alarm | Upload
+"""The messages that a learner acts on."""
 
 # The statistics must follow θ as it moves, so they remember only the last few batches.
 _STATISTICS_WEIGHT = 0.3
-_INHERITED_SHARE = 0.9
-_MAX_POOLED_DEVICES = 64
-
-
-@dataclass(eq=False)
-class Track:
-    """What the group is learning under one condition."""
-
-    condition: Condition
-    state: State
-    statistics: Statistics | None = None
-    watch: EntropyWatch = field(default_factory=EntropyWatch)
-    waiting: list[tuple[bytes, Pixels]] = field(default_factory=list)
-    moments: dict[str, Statistics] = field(default_factory=dict)
-    published: Adaptation | None = None
+# Snapshots thin out as learning slows: each step at first, and in the end one in this many.
+_MOST_BATCHES_A_SNAPSHOT = 16
+_EARLY_STEPS = 32
+_WITNESS_UPLOADS = 256
 
 
 class Learner:
@@ -58,81 +46,126 @@ class Learner:
         checkpoint: Checkpoint | None = None,
         save: Callable[[Checkpoint], None] | None = None,
     ) -> None:
-        self._engine, self._name, self._rng, self._save = engine, name, rng, save
+        self._engine, self._rng = engine, rng
         self._preprocessing = engine.bundle.manifest.preprocessing
-        self.checkpoint = checkpoint or Checkpoint()
-        """What may be sent. It is replaced whole, once stored, so any thread may read it."""
-        self.replay = Replay(self._preprocessing)
+        self.publisher = Publisher(name, checkpoint or Checkpoint(), save)
+        self.batches = 0
+        """Learned from, since it was made."""
+        self._is_awaited = False
+        """A device has just come back, and should soon see that learning goes on."""
+        self._start_from_checkpoint()
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.publisher.checkpoint
+
+    @property
+    def is_freshly_shifted(self) -> bool:
+        return not self.tracks or self.tracks[-1].state.steps < _EARLY_STEPS
+
+    def handle(self, device: str, message: Lesson) -> Overruled | None:
+        match message:
+            case Hello():
+                return self._greet(message)
+            case _ if message.generation != self.checkpoint.generation:
+                pass  # from before a reset
+            case Alarm(_, reason):
+                return self._hear_alarm(device, reason)
+            case _ if self.checkpoint.frozen:
+                pass
+            case Sample():
+                self._take_sample(device, message)
+            case Moments():
+                self._pool(device, message)
+        return None
+
+    def reset(self, reason: str, least_generation: int = 0) -> None:
+        self.publisher.begin_generation(Decision("reset", reason), least=least_generation)
+        self._start_from_checkpoint()
+
+    def roll_back(self, earlier: Checkpoint, reason: str) -> None:
+        """A new generation, so that devices drop all that was learned since."""
+        adaptations = (each.adaptation for each in earlier.snapshots if each.adaptation)
+        self.publisher.begin_generation(Decision("rollback", reason), adaptations)
+        self._start_from_checkpoint()
+
+    def _start_from_checkpoint(self) -> None:
+        """Parameters, momentum, EMA and buffers all start here, so none outlives a reset."""
+        self.replay = Replay()
         self.tracks = [
-            self._restored(snapshot.adaptation)
+            Track.restored(snapshot.adaptation, self._engine.network)
             for snapshot in self.checkpoint.snapshots
             if snapshot.adaptation
         ]
         """The least recently used first."""
+        self._uploaders: deque[str] = deque(maxlen=_WITNESS_UPLOADS)
+        self._alarmed: set[str] = set()
 
-    def handle(self, device: str, message: Up) -> None:
-        match message:
-            case Hello():
-                self._greet(message)
-            case Ack(version, refusal):
-                if refusal:
-                    log.info("%s refused snapshot %d: %r", device, version, refusal)
-            case _ if message.generation != self.checkpoint.generation:
-                pass  # from before a reset
-            case Alarm(_, reason):
-                self._reset(f"{device} saw a collapse: {reason!r}")
-            case Sample():
-                self._take_sample(message)
-            case Moments():
-                self._pool(device, message)
+    def _greet(self, hello: Hello) -> Overruled | None:
+        self.publisher.catch_up(hello)
+        self._is_awaited = True
+        if hello.generation > self.checkpoint.generation:
+            reason = f"{hello.device} has seen a reset that this server's state lacks"
+            self.reset(reason, hello.generation + hello.alarmed)
+        elif hello.alarmed and hello.generation == self.checkpoint.generation:
+            return self._hear_alarm(hello.device, "while it was out of touch")
+        return None
 
-    def _greet(self, hello: Hello) -> None:
-        ours = self.checkpoint
-        wanted = hello.generation + hello.alarmed
-        if wanted > ours.generation:
-            reason = f"{hello.device} saw a collapse, or a reset that this server has not"
-            self._reset(reason, wanted, hello.version)
-        elif hello.version > ours.version or (
-            hello.version == ours.version and hello.generation < ours.generation
-        ):
-            # Our state is older than the device's. Issue it again, above what the device holds.
-            snapshots = tuple(
-                replace(snapshot, version=hello.version + offset)
-                for offset, snapshot in enumerate(ours.snapshots, 1)
-            )
-            version = hello.version + len(snapshots)
-            self._commit(Checkpoint(version, ours.generation, snapshots=snapshots))
+    def _hear_alarm(self, device: str, reason: str) -> Overruled | None:
+        """One broken camera must not undo what the others have learned."""
+        alarmed = self._alarmed | {device}
+        witnesses = alarmed | set(self._uploaders)
+        if 2 * len(alarmed) >= len(witnesses):
+            self.reset(f"{device} saw a collapse: {reason}")
+            return None
+        if device not in self._alarmed:
+            share = f"only {len(alarmed)} of {len(witnesses)} devices agree"
+            self.publisher.record(Decision("reject", f"{device} saw a collapse, but {share}"))
+        self._alarmed = alarmed
+        return Overruled(self.checkpoint.generation)
 
-    def _take_sample(self, sample: Sample) -> None:
-        pixels = self._preprocessing.sample_pixels(sample.image)
-        track = self._track(sample.condition)
-        track.waiting.append((sample.image, pixels))
+    def _take_sample(self, device: str, sample: Sample) -> None:
+        measures = signature(self._preprocessing.sample_pixels(sample.image))
+        if not sample.condition.fits(measures):
+            return  # a sound device sends none such
+        track = self._track(device, sample.condition)
+        track.hear_from(device)
+        if track.condition.fits(measures):
+            track.waiting.append(sample.image)
         if len(track.waiting) >= self._engine.method.fresh:
             self._learn(track)
 
     def _learn(self, track: Track) -> None:
-        engine = self._engine
-        images, pixels = zip(*track.waiting, strict=True)
-        track.waiting = []
-        fresh = engine.annotate(engine.network.tensor(np.stack(pixels)))
-        batch = self.replay.extend(fresh, track, engine.method.replayed, self._rng)
-        step = engine.method.step(track.state, batch, self._rng)
+        engine, method = self._engine, self._engine.method
+        images, track.waiting = track.waiting, []
+        drawn = self.replay.draw(track, method.replayed, self._rng)
+        pixels = decode_samples(self._preprocessing, images + [kept.image for kept in drawn])
+        tensor = engine.network.tensor(pixels)
+        fresh = engine.annotate(tensor[: len(images)])
+        batch = Replay.joined(tensor, fresh, drawn)
+        step = method.step(track.state, batch, self._rng)
+        self.batches += 1
 
         watch = track.watch.observe(softmax(to_numpy(step.output.logits[: len(images)])))
         if reason := self._collapse(step, watch):
-            self._reset(reason)
+            self.reset(reason)
             return
-        statistics = step.output.statistics()
+        statistics, theta = step.output.statistics(), to_numpy(step.state.theta)
         if track.statistics:
             statistics = track.statistics.updated(statistics, _STATISTICS_WEIGHT)
+        if track.average is not None:
+            theta = theta + method.averaging * (track.average - theta)
         track.state, track.statistics, track.watch = step.state, statistics, watch
-        if engine.method.replayed:
+        track.average, track.batches = theta, track.batches + 1
+        if method.replayed:
             self.replay.add(track, images, fresh)
-        theta = to_numpy(step.state.theta)
-        if track.published and track.published.steps:
-            theta = theta + engine.method.averaging * (track.published.theta - theta)
-        adaptation = Adaptation(track.condition, theta, statistics, step.state.steps, batch.gate())
-        self._publish(track, adaptation)
+        steps = step.state.steps
+        if self._is_awaited or track.batches >= min(
+            1 + steps // _EARLY_STEPS, _MOST_BATCHES_A_SNAPSHOT
+        ):
+            self._publish(
+                track, Adaptation(track.condition, theta, statistics, steps, batch.gate())
+            )
 
     def _collapse(self, step: Step, watch: EntropyWatch) -> str | None:
         if not (step.state.theta.isfinite().all() and step.output.moments.isfinite().all()):
@@ -140,62 +173,28 @@ class Learner:
         return None if self._engine.choice.reset == "none" else step.collapse or watch.collapse()
 
     def _pool(self, device: str, moments: Moments) -> None:
-        track = self._track(moments.condition)
+        track = self._track(device, moments.condition)
         if track.state.steps:
             return  # the moments are the source's, and do not fit a θ that has been learned
-        # A device sends its running estimate, so each message replaces its last.
-        track.moments.pop(device, None)
-        track.moments[device] = moments.statistics
-        track.moments = dict(list(track.moments.items())[-_MAX_POOLED_DEVICES:])
-        pooled = Statistics.pooled(list(track.moments.values()))
-        self._publish(track, Adaptation(track.condition, self._engine.bundle.source_theta, pooled))
+        track.hear_from(device, moments.statistics)
+        theta = self._engine.bundle.source_theta
+        self._publish(track, Adaptation(track.condition, theta, track.pooled()))
 
-    def _track(self, condition: Condition) -> Track:
-        track = condition.best_match(self.tracks, lambda track: track.condition)
-        if track is None:
-            track = Track(condition, State.at(self._inherited_theta()))
-            log.info("group %s: learning a new condition", self._name)
-        elif condition.frames > track.condition.frames:
-            track.condition = condition
-        others = [other for other in self.tracks if other is not track]
-        self.tracks = [*others, track][-MAX_CONDITIONS:]
-        return track
-
-    def _inherited_theta(self) -> Tensor:
-        """Where statistics take up a corruption, much of θ's change helps under the next one.
-
-        Without them, θ holds the correction for the last corruption, and would do harm.
-        """
-        network = self._engine.network
-        if not (self.tracks and network.layout.batch_layers):
-            return network.source_theta
-        return network.source_theta.lerp(self.tracks[-1].state.theta, _INHERITED_SHARE)
-
-    def _restored(self, adaptation: Adaptation) -> Track:
-        state = State.at(self._engine.network.tensor(adaptation.theta))
-        state = replace(state, steps=adaptation.steps)
-        return Track(adaptation.condition, state, adaptation.statistics, published=adaptation)
+    def _track(self, device: str, condition: Condition) -> Track:
+        self._uploaders.append(device)
+        self.tracks = with_track_for(self.tracks, condition, device, self._engine.network)
+        return self.tracks[-1]
 
     def _publish(self, track: Track, adaptation: Adaptation) -> None:
-        ours = self.checkpoint
+        track.batches, self._is_awaited = 0, False
+        network, checks = self._engine.network, self._engine.check_set
+        if failure := checks and checks.failure(adaptation):
+            self.publisher.record(Decision("reject", f"a snapshot was not sent: {failure}"))
+            # Learning goes on from the last that passed.
+            passed = track.published and Track.restored(track.published, network)
+            track.state = passed.state if passed else State.at(network.source_theta)
+            track.average, track.statistics = None, None
+            return
         standing = [other.published for other in self.tracks if other is not track]
-        snapshots = (
-            *(old for old in ours.snapshots if old.adaptation and old.adaptation in standing),
-            Snapshot(ours.version + 1, ours.generation, adaptation),
-        )
-        self._commit(Checkpoint(ours.version + 1, ours.generation, snapshots=snapshots))
+        self.publisher.publish(adaptation, standing)
         track.published = adaptation
-
-    def _reset(self, reason: str, least_generation: int = 0, version_held: int = 0) -> None:
-        """Parameters, momentum, EMA and buffers all live in the tracks and the replay."""
-        generation = max(self.checkpoint.generation + 1, least_generation)
-        version = max(self.checkpoint.version, version_held) + 1
-        notice = Snapshot(version, generation, None)
-        self._commit(Checkpoint(version, generation, snapshots=(notice,)))
-        self.tracks, self.replay = [], Replay(self._preprocessing)
-        log.warning("group %s: reset, to generation %d: %s", self._name, generation, reason)
-
-    def _commit(self, checkpoint: Checkpoint) -> None:
-        if self._save:
-            self._save(checkpoint)
-        self.checkpoint = checkpoint

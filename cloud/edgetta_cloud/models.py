@@ -1,100 +1,134 @@
-"""Loading a torch classifier: by hub name, from a folder, from a factory, or from a bundle."""
+"""Loading a classifier of any kind as a torch module: from the user's files, or from a bundle."""
 
 import importlib
 import os
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import huggingface_hub
+import onnx
 import safetensors.torch
 import timm
 import torch
-from timm.data import ImageNetInfo, resolve_model_data_config
+import torchvision.models
+from timm.data import resolve_model_data_config
 from torch import nn
 
+from edgetta_cloud.hub import model_file
 from edgetta_cloud.layers import make_adaptable
-from edgetta_shared.bundle import TIMM_CONFIG, TORCH_WEIGHTS, Bundle
+from edgetta_cloud.onnx_model import OnnxModel
+from edgetta_cloud.origin import LogOf, Origin, read_json
+from edgetta_shared.bundle import MODEL_CONFIG, ORIGINAL_GRAPH, TORCH_WEIGHTS, Bundle
 from edgetta_shared.errors import EdgettaError, first_line
 
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+_TORCHVISION = ("torchvision:", "torchvision.models:")
 
 
-@dataclass(frozen=True)
-class Origin:
-    """A model with its weights loaded, and what is needed to build it again."""
-
-    module: nn.Module
-    factory: str | None = None
-    timm_config: Path | None = None
-
-    def data_config(self) -> dict[str, Any]:
-        """The preprocessing that a timm model asks for, or else ImageNet's usual one."""
-        config: dict[str, Any] = resolve_model_data_config(self.module)
-        if not hasattr(self.module, "pretrained_cfg"):
-            config |= {"crop_pct": 1.0, "interpolation": "bilinear"}
-        return config
-
-    def is_imagenet(self, classes: int) -> bool:
-        tag = getattr(self.module, "pretrained_cfg", {}).get("tag")
-        return classes == 1000 and "in1k" in str(tag)
-
-    def class_names(self, count: int) -> list[str]:
-        names = getattr(self.module, "pretrained_cfg", {}).get("label_names")
-        if isinstance(names, list) and len(names) == count:
-            return [str(name) for name in names]
-        if self.is_imagenet(count):
-            info = ImageNetInfo()
-            return [info.index_to_description(index).split(",")[0] for index in range(count)]
-        return [str(index) for index in range(count)]
-
-
-def load_model(name: str, weights: Path | None = None) -> Origin:
+def load_model(
+    name: str, weights: Path | None = None, input_size: tuple[int, int] | None = None
+) -> Origin:
+    if name.lower().endswith(".onnx") and not Path(name).is_dir():
+        if weights:
+            raise EdgettaError("a .onnx file holds its own weights; leave out --weights")
+        return _from_onnx(Path(name), input_size)
     if _FACTORY.fullmatch(name) and not Path(name).exists():
         if weights is None:
             raise EdgettaError(f"{name} needs its trained weights: add --weights FILE.safetensors")
-        origin = Origin(_call_factory(name), factory=name)
+        if name.startswith(_TORCHVISION):
+            origin = _from_torchvision(name.partition(":")[2], weights)
+        else:
+            origin = Origin(module=_call_factory(name), kind="factory", factory=name)
     else:
-        config = _timm_file(name, TIMM_CONFIG)
-        origin = Origin(_timm_architecture(config.parent), timm_config=config)
-        weights = weights or _timm_file(name, TORCH_WEIGHTS)
+        file = model_file(name, MODEL_CONFIG)
+        if "model_type" in (config := read_json(file)):
+            from edgetta_cloud import transformers_model
+
+            origin = transformers_model.load(name, config, weights)
+            _settle(origin.module, name)
+            return origin
+        origin, weights = _from_timm(file), weights or model_file(name, TORCH_WEIGHTS)
     _load_weights(origin.module, weights)
     return origin
 
 
 def load_bundled_model(bundle: Bundle) -> nn.Module:
-    factory = bundle.manifest.factory
-    module = _call_factory(factory) if factory else _timm_architecture(bundle.folder)
-    module = make_adaptable(module)
+    manifest = bundle.manifest
+    match manifest.kind:
+        case "timm":
+            module = _timm_architecture(bundle.folder)
+        case "torchvision":
+            module = _torchvision_architecture(str(manifest.factory), len(manifest.classes))
+        case "factory":
+            module = _call_factory(str(manifest.factory))
+        case "onnx":
+            module = OnnxModel(onnx.load(bundle.folder / ORIGINAL_GRAPH, load_external_data=False))
+        case "transformers":
+            from edgetta_cloud import transformers_model
+
+            module = transformers_model.architecture(read_json(bundle.folder / MODEL_CONFIG))
+    module = make_adaptable(LogOf(module) if manifest.gives_probabilities else module)
     _load_weights(module, bundle.folder / TORCH_WEIGHTS)
     return module
 
 
-def _timm_file(name: str, file: str) -> Path:
-    if Path(name).is_dir():
-        if not Path(name, file).is_file():
-            raise EdgettaError(f"the model folder {name} has no {file}")
-        return Path(name, file)
-    if name.startswith((".", "/", "~")) or Path(name).exists():
+def _from_onnx(path: Path, size: tuple[int, int] | None) -> Origin:
+    from edgetta_cloud.onnx_file import check_copy, input_size, read_onnx
+
+    graph = read_onnx(path, size)
+    module = OnnxModel(graph)
+    _settle(module, path)
+    check_copy(graph, module)
+    files = {ORIGINAL_GRAPH: graph.SerializeToString()}
+    return Origin(module=module, kind="onnx", files=files, inputs={"input_size": input_size(graph)})
+
+
+def _from_timm(config: Path) -> Origin:
+    module = _timm_architecture(config.parent)
+    described = getattr(module, "pretrained_cfg", {})
+    names = described.get("label_names")
+    return Origin(
+        module=module,
+        kind="timm",
+        files={MODEL_CONFIG: config.read_bytes()},
+        inputs=resolve_model_data_config(module),
+        names=list(map(str, names)) if isinstance(names, list) else [],
+        imagenet="in1k" in str(described.get("tag")),
+    )
+
+
+def _from_torchvision(name: str, weights: Path) -> Origin:
+    """The weights say how many classes the head has."""
+    if name not in torchvision.models.list_models(torchvision.models):
+        raise EdgettaError(f"torchvision has no image classifier named {name}")
+    layers = _torchvision_architecture(name, 1000).named_modules()
+    head = [key for key, layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
+    classes = len(_read_weights(weights).get(f"{head}.weight", range(1000)))
+    usual = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"].transforms()
+    side = usual.crop_size[0]
+    return Origin(
+        module=_torchvision_architecture(name, classes),
+        kind="torchvision",
+        factory=name,
+        inputs={
+            "input_size": (3, side, side),
+            "crop_pct": side / usual.resize_size[0],
+            "interpolation": usual.interpolation.value,
+            "mean": usual.mean,
+            "std": usual.std,
+        },
+        imagenet=True,
+    )
+
+
+def _torchvision_architecture(name: str, classes: int) -> nn.Module:
+    if name in ("googlenet", "inception_v3"):
         raise EdgettaError(
-            f"{name} is not a model folder; MODEL is a hub name, a timm folder or module:factory"
+            f"a state dict does not say whether {name} was built with transform_input; "
+            "build it in a function of your own, and give module:factory"
         )
-    try:
-        repository = name if "/" in name else _hub_name(name)
-        return Path(huggingface_hub.hf_hub_download(repository, file))
-    except EdgettaError:
-        raise
-    except Exception as error:  # the hub client's errors have no common base
-        raise EdgettaError(f"cannot download {file} of {name}: {first_line(error)}") from error
-
-
-def _hub_name(timm_name: str) -> str:
-    config = timm.get_pretrained_cfg(timm_name) if timm.is_model(timm_name) else None
-    if config is None or not config.hf_hub_id:
-        raise EdgettaError(f"timm has no pretrained model named {timm_name}")
-    return str(config.hf_hub_id)
+    module: nn.Module = torchvision.models.get_model(name, weights=None, num_classes=classes)
+    return module
 
 
 def _timm_architecture(folder: Path) -> nn.Module:
@@ -102,7 +136,7 @@ def _timm_architecture(folder: Path) -> nn.Module:
         module: nn.Module = timm.create_model(f"local-dir:{folder}", pretrained=False)
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise EdgettaError(
-            f"{folder / TIMM_CONFIG} does not describe a timm model ({first_line(error)})"
+            f"{folder / MODEL_CONFIG} does not describe a timm model ({first_line(error)})"
         ) from error
     return module
 
@@ -123,19 +157,29 @@ def _call_factory(name: str) -> nn.Module:
     return model
 
 
-def _load_weights(module: nn.Module, path: Path) -> None:
+def _read_weights(path: Path) -> dict[str, torch.Tensor]:
     if not path.is_file():
         raise EdgettaError(f"the weights file {path} does not exist")
     try:
-        safetensors.torch.load_model(module, path)
+        return safetensors.torch.load_file(path)
     except safetensors.SafetensorError as error:
         raise EdgettaError(
             f"{path} is not a safetensors file. Pickles can run code, so they are not read; "
-            "save the weights with safetensors.torch.save_model(model, 'weights.safetensors')"
+            "save the state dict with safetensors.torch.save_file(state, 'weights.safetensors')"
         ) from error
+
+
+def _load_weights(module: nn.Module, path: Path) -> None:
+    _read_weights(path)
+    try:
+        safetensors.torch.load_model(module, path)
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:400]
         raise EdgettaError(f"the weights in {path} do not fit the model: {detail}") from error
+    _settle(module, path)
+
+
+def _settle(module: nn.Module, origin: Path | str) -> None:
     if not all(torch.isfinite(tensor).all() for tensor in module.parameters()):
-        raise EdgettaError(f"the weights in {path} are not all finite")
+        raise EdgettaError(f"the weights in {origin} are not all finite")
     module.float().eval().requires_grad_(False)

@@ -1,7 +1,6 @@
 """Turning a model into a bundle."""
 
 import logging
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -13,8 +12,10 @@ from edgetta_cloud import int8
 from edgetta_cloud.graphs import write_graphs
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.layers import find_layers, make_adaptable
-from edgetta_cloud.models import Origin, load_model
+from edgetta_cloud.models import load_model
 from edgetta_cloud.network import Network, to_numpy
+from edgetta_cloud.onnx_model import OnnxModel
+from edgetta_cloud.origin import LogOf, Origin
 from edgetta_cloud.parity import check_parity
 from edgetta_cloud.pixel_model import PixelModel
 from edgetta_cloud.recipe import Recipe, choose_preprocessing
@@ -33,6 +34,7 @@ log = logging.getLogger("edgetta.prepare")
 
 _TRIAL_FRAMES = 8
 _CALIBRATION_FRAMES = 256
+_LEAST_FOLDED_FRAMES = 16
 _MIRROR_AGREEMENT = 0.75
 
 
@@ -40,17 +42,26 @@ def prepare(recipe: Recipe, out: Path) -> Bundle:
     """Write the bundle to `out` if it passes every check, and leave `out` alone if not."""
     _check_destination(out)
     paths = list_images(recipe.images) if recipe.images else []
-    origin = load_model(recipe.model, recipe.weights)
+    origin = load_model(recipe.model, recipe.weights, recipe.input_size)
     preprocessing = choose_preprocessing(origin, recipe)
     clean = _read_clean(preprocessing, paths) if paths else None
     model = PixelModel(origin.module, preprocessing).eval()
     made_up = random_pictures(2 * int8.FRAMES, preprocessing.height, preprocessing.width)
     pixels = made_up[:_TRIAL_FRAMES]
     original = _checked_logits(model, pixels)
+    module = origin.module
+    if isinstance(module, OnnxModel) and module.needs_images:
+        _find_statistics(module, model, clean)
+    if gives_probabilities := bool(
+        original.min() >= 0 and np.allclose(original.sum(1), 1, 0, 1e-4)
+    ):
+        module = LogOf(module)
+        model = PixelModel(module, preprocessing).eval()
+        original = _checked_logits(model, pixels)
     classes = _class_names(origin, recipe.classes, original.shape[1])
 
-    make_adaptable(origin.module)
-    layout = find_layers(origin.module, lambda: model(torch.tensor(pixels[:2])))
+    make_adaptable(module)
+    layout = find_layers(module, lambda: model(torch.tensor(pixels[:2])))
     if 4 * (layout.theta_size + 2 * layout.statistics_size) > MAX_MESSAGE_BYTES - 1024:
         raise EdgettaError("the normalisation layers are too large to send in one snapshot")
     clean_uncertainty, mirror = None, origin.is_imagenet(len(classes))
@@ -64,25 +75,26 @@ def prepare(recipe: Recipe, out: Path) -> Bundle:
         log.info("exporting %s, with %d normalisation layers", recipe.model, len(layout.layers))
         graph = write_graphs(model, layout, torch.tensor(pixels[:2]), folder)
         has_int8 = int8.write_int8_graph(graph, layout, for_ranges, real, folder)
-        state = {
-            name: value.contiguous().clone() for name, value in origin.module.state_dict().items()
-        }
+        state = {name: value.contiguous().clone() for name, value in module.state_dict().items()}
         (folder / bundles.TORCH_WEIGHTS).write_bytes(safetensors.torch.save(state))
-        if origin.timm_config:
-            shutil.copyfile(origin.timm_config, folder / bundles.TIMM_CONFIG)
-        network = Network(origin.module, preprocessing, layout, Hardware())
+        for name, data in origin.files.items():
+            (folder / name).write_bytes(data)
+        network = Network(module, preprocessing, layout, Hardware())
         bundles.write_source_norms(
             folder, to_numpy(network.source_theta), network.source_statistics
         )
         manifest = Manifest(
             name=Path(recipe.model).resolve().name if Path(recipe.model).exists() else recipe.model,
+            kind=origin.kind,
             factory=origin.factory,
+            gives_probabilities=gives_probabilities,
             preprocessing=preprocessing,
             classes=tuple(classes),
             layers=layout.layers,
             clean_uncertainty=clean_uncertainty,
             mirror=mirror if recipe.mirror is None else recipe.mirror,
             int8_error=None,
+            int8_faithful=False,
             files={path.name: FileEntry.of(path) for path in sorted(folder.iterdir())},
         )
         (folder / bundles.MANIFEST).write_bytes(manifest.sealed().encode())
@@ -90,8 +102,8 @@ def prepare(recipe: Recipe, out: Path) -> Bundle:
         written = Bundle.open(folder)
         check_parity(written, Network.load(written, Hardware()), pixels, original)
         if has_int8:
-            error = int8.int8_error(written, for_error, real)
-            manifest = msgspec.structs.replace(manifest, int8_error=error)
+            error, faithful = int8.measure_int8(written, for_error, real)
+            manifest = msgspec.structs.replace(manifest, int8_error=error, int8_faithful=faithful)
             (folder / bundles.MANIFEST).write_bytes(manifest.sealed().encode())
     return Bundle.open(out)
 
@@ -125,12 +137,22 @@ def _checked_logits(model: PixelModel, pixels: Pixels) -> Floats:
         )
     if not output.isfinite().all():
         raise EdgettaError("the model's output is not finite")
-    sums_to_one = output.min() >= 0 and ((output.sum(1) - 1).abs() < 1e-4).all()
-    if sums_to_one or type(output.grad_fn).__name__.startswith("Sigmoid"):
+    if type(output.grad_fn).__name__.startswith("Sigmoid"):
         raise EdgettaError(
-            "the model returns probabilities, not logits: leave out its last softmax or sigmoid"
+            "the model ends in a sigmoid, so it is not a single-label classifier: "
+            "it scores each class on its own"
         )
     return to_numpy(output)
+
+
+def _find_statistics(folded: OnnxModel, model: PixelModel, clean: Pixels | None) -> None:
+    if clean is None or len(clean) < _LEAST_FOLDED_FRAMES:
+        raise EdgettaError(
+            "the graph's BatchNorm is folded into its convolutions, so its statistics must be "
+            f"measured: give --images, with {_LEAST_FOLDED_FRAMES} or more varied, clean images"
+        )
+    batches = torch.tensor(clean[: len(clean) // 8 * 8]).split(8)
+    folded.calibrate(lambda: [model(batch) for batch in batches])
 
 
 def _class_names(origin: Origin, file: Path | None, count: int) -> list[str]:

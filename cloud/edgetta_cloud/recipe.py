@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from edgetta_cloud.models import Origin
+from edgetta_cloud.origin import USUAL_INPUT, Origin
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.preprocessing import Preprocessing
 
@@ -26,7 +26,7 @@ class Recipe:
 
 
 def choose_preprocessing(origin: Origin, recipe: Recipe) -> Preprocessing:
-    config = origin.data_config()
+    config = USUAL_INPUT | origin.inputs
     height, width = recipe.input_size or config["input_size"][1:]
     fields = {
         "height": height,
@@ -38,6 +38,8 @@ def choose_preprocessing(origin: Origin, recipe: Recipe) -> Preprocessing:
         "mean": recipe.mean or config["mean"],
         "std": recipe.std or config["std"],
     }
+    if config["input_size"][0] == 1 and len(fields["mean"]) != 1:
+        raise EdgettaError("the model takes grey frames: give one value each for --mean and --std")
     if (len(fields["mean"]), len(fields["std"])) not in ((1, 1), (3, 3)):
         raise EdgettaError("--mean and --std both need three values for RGB, or one for grey")
     try:

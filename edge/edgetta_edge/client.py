@@ -1,34 +1,49 @@
-"""The library: a device with its thread, its link and its state folder."""
+"""The library: a device with its threads, its link and its state folder."""
 
 import logging
 import os
-import re
-import secrets
-import socket
-import tempfile
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
+from edgetta_edge.budget import Budget
+from edgetta_edge.channel import Channel
 from edgetta_edge.device import Device
-from edgetta_edge.fetch import fetch_bundle
+from edgetta_edge.identity import Identity
+from edgetta_edge.journal import Journal
+from edgetta_edge.keeper import Keeper
 from edgetta_edge.link import Link
-from edgetta_edge.port import Offline
-from edgetta_edge.records import Answer, Diagnostics, Settings, Summary
+from edgetta_edge.records import Answer, Diagnostics, Settings, Summary, Traffic
 from edgetta_shared.bundle import Bundle
+from edgetta_shared.credential import Credential
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.files import write_atomically
-from edgetta_shared.messages import Checkpoint, Hello, check_name
+from edgetta_shared.fetch import drop_other_bundles, fetch_bundle
+from edgetta_shared.messages import Checkpoint, Decision, Hello
 from edgetta_shared.preprocessing import ImageLike
-from edgetta_shared.store import CheckpointFile, StateFolder
-from edgetta_shared.transport import check_address
+from edgetta_shared.store import Shelf, state_folder
+from edgetta_shared.transport import Endpoint
 
 log = logging.getLogger("edgetta.device")
 
-_SAVE_EVERY_S = 60.0  # flash memory wears out
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Installation:
+    """All that belongs to one bundle."""
+
+    bundle: Bundle
+    device: Device
+    link: Link | None
+    keeper: Keeper | None
+
+    def close(self) -> None:
+        for part in (self.link, self.keeper):
+            if part:
+                part.close()
 
 
 class Client:
@@ -37,74 +52,90 @@ class Client:
     >>> with Client(server="127.0.0.1:50051") as client:
     ...     print(client.predict("photo.jpg").label)
 
-    With `server` alone the bundle is fetched from it. With `bundle` alone the device adapts by
-    itself. `state` is a folder that keeps the bundle, the device's id and its adaptations
-    through restarts. `group` defaults to the device's id.
+    With `server` alone the bundle is fetched from it, and again if the server's changes. With
+    `bundle` alone the device adapts by itself. `credential` is a file from `edgetta-cloud enrol`.
+    `state` is a folder that keeps the bundle, the device's id and its adaptations through
+    restarts. `group` defaults to the device's id.
     """
 
     def __init__(
         self,
         *,
         server: str | None = None,
-        bundle: str | os.PathLike[str] | None = None,
-        state: str | os.PathLike[str] | None = None,
+        bundle: PathLike | None = None,
+        state: PathLike | None = None,
+        credential: PathLike | None = None,
         device_id: str | None = None,
         group: str | None = None,
         insecure: bool = False,
         settings: Settings | None = None,
     ) -> None:
-        settings = settings or Settings()
-        if server is not None:
-            check_address(server, insecure)
-        for what, name in (("device id", device_id), ("group name", group)):
-            if name is not None:
-                check_name(what, name)
-        self._lock = threading.Lock()
-        self._closed = False
+        self._settings = settings = settings or Settings()
+        held = None if credential is None else Credential.read(Path(credential), "device")
+        if held and not (server := server or held.server):
+            raise EdgettaError("the credential names no server, so give one")
+        self._endpoint = None if server is None else Endpoint(server, held, insecure)
+        self._lock, self._closed = threading.Lock(), False
         with ExitStack() as stack:
-            folder = None if state is None else stack.enter_context(StateFolder(Path(state)))
-            self.bundle = _obtain_bundle(bundle, server, folder, stack)
-            self.device_id = device_id or _default_id(folder)
-            self.group = group or self.device_id
-            self._file = CheckpointFile(folder, self.bundle, self.group) if folder else None
+            folder = stack.enter_context(state_folder(None if state is None else Path(state)))
+            self._state = None if state is None else folder
+            identity = Identity.of(device_id, group, held, self._state)
+            self.device_id, self.group = identity.device, identity.group
+            self._journal, self._traffic = Journal(self.device_id), Traffic()
+            meter = self._state and self._state / "bytes-today.json"
+            self._budget = Budget(settings.max_kbps, settings.max_daily_mb, meter)
+            stack.callback(self._budget.book, exactly=True)
             self._worker = stack.enter_context(ThreadPoolExecutor(1, "edgetta-worker"))
-            link = Link(server, self.bundle) if server and settings.adapt else None
-            if link:
-                stack.callback(link.close)
-            checkpoint = self._file.load() if self._file else None
-            port = link or Offline()
-            self._device = Device(self.bundle, settings, port, self._worker, checkpoint)
-            self._saved = self._progress()
-            self._saved_at = time.monotonic()
-            stack.callback(self._save)
-            if link:
-                link.open(self._hello)
+            self._fetched = folder / "bundles" if bundle is None else None
+            if bundle is not None:
+                opened = Bundle.open(Path(bundle))
+            elif self._endpoint and self._fetched:
+                opened = fetch_bundle(self._endpoint, self._fetched)
+            else:
+                raise EdgettaError("give a server, a bundle, or both")
+            self._switch_to(self._install(opened, least_version=0))
+            stack.callback(lambda: self._installed.close())
             self._resources = stack.pop_all()
 
-    def predict(self, frame: ImageLike) -> Answer:
-        """Answer an encoded image, a path, a PIL image, or a uint8 array in RGB order.
+    @property
+    def bundle(self) -> Bundle:
+        return self._installed.bundle
+
+    @property
+    def connected(self) -> bool:
+        link = self._installed.link
+        return link is not None and link.connected
+
+    def predict(self, frame: ImageLike, order: Literal["rgb", "bgr"] = "rgb") -> Answer:
+        """Answer an encoded image, a path, a PIL image, or a uint8 array in that colour `order`.
 
         Raises `FrameError` for a frame that cannot be read, and stays usable.
         """
-        prepared = self.bundle.manifest.preprocessing.frame(frame)
         with self._lock:
             if self._closed:
                 raise EdgettaError("the client is closed")
-            answer = self._device.predict(prepared)
-            if self._file and self._save_is_due():
-                self._save()
+            installed, counts = self._installed, self._journal.counts
+            answer = installed.device.predict(
+                self.bundle.manifest.preprocessing.frame(frame, order)
+            )
+            if installed.keeper:
+                installed.keeper.note(counts["reset"], counts["local"])
             return answer
 
     def summary(self) -> Summary:
-        return self._device.summary()
+        return self._installed.device.summary()
 
     def diagnostics(self) -> Diagnostics:
-        return self._device.diagnostics()
+        return self._installed.device.diagnostics()
+
+    def decisions(self) -> list[Decision]:
+        """The newest shifts, holds, adaptations, rejections and resets, the oldest first."""
+        return list(self._journal.decisions)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._resources.close()
+        self._resources.close()
 
     def __enter__(self) -> Self:
         return self
@@ -112,56 +143,48 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _hello(self) -> Hello:
-        return self._device.ledger.hello(self.bundle.fingerprint, self.device_id, self.group)
+    def _install(self, bundle: Bundle, least_version: int) -> _Installation:
+        channel = Channel(bundle, self._budget, self._traffic)
+        checkpoint, keeper, link = Checkpoint(), None, None
+        if self._state and self._settings.adapt:
+            shelf = Shelf(self._state, bundle, self.group)
+            checkpoint = shelf.claim()
+            keeper = Keeper(channel, shelf, lambda: device.adapter.checkpoint())
+        checkpoint = replace(checkpoint, version=max(checkpoint.version, least_version))
+        port = keeper or channel
+        device = Device(bundle, self._settings, port, self._worker, checkpoint, self._journal)
 
-    def _progress(self) -> tuple[int, int, int]:
-        summary = self._device.summary()
-        return summary.resets, summary.version, summary.local_updates
+        def hello() -> Hello:
+            return device.adapter.ledger.hello(bundle.fingerprint, self.device_id, self.group)
 
-    def _save_is_due(self) -> bool:
-        # A reset is saved at once, or a restart would undo it.
-        was_reset = self._progress()[0] != self._saved[0]
-        return was_reset or time.monotonic() - self._saved_at > _SAVE_EVERY_S
+        if self._endpoint and self._settings.adapt:
+            link = Link(self._endpoint, channel, hello, device.report, self._follow_server)
+        return _Installation(bundle, device, link, keeper)
 
-    def _save(self) -> None:
-        if self._file and self._progress() != self._saved:
-            self._worker.submit(_write, self._file, self._device.checkpoint())
-        self._saved, self._saved_at = self._progress(), time.monotonic()
+    def _switch_to(self, installation: _Installation) -> None:
+        self._installed = installation
+        if installation.link:
+            installation.link.open()
+        if self._fetched:
+            drop_other_bundles(self._fetched, installation.bundle)
 
-
-def _write(file: CheckpointFile, checkpoint: Checkpoint) -> None:
-    try:
-        file.save(checkpoint)
-    except OSError as error:
-        log.error("cannot save the device's state: %s", error)
-
-
-def _obtain_bundle(
-    bundle: str | os.PathLike[str] | None,
-    server: str | None,
-    state: StateFolder | None,
-    stack: ExitStack,
-) -> Bundle:
-    if bundle is not None:
-        return Bundle.open(Path(bundle))
-    if server is None:
-        raise EdgettaError("give a server, a bundle, or both")
-    if state:
-        return fetch_bundle(server, state.path / "fetched-bundle")
-    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="edgetta-"))
-    return fetch_bundle(server, Path(scratch, "bundle"))
-
-
-def _default_id(state: StateFolder | None) -> str:
-    """The host's name and a random part: cloned machines must not share a learner by accident."""
-    file = state.path / "device-id" if state else None
-    if file and file.exists():
-        stored = file.read_text("utf-8-sig", errors="replace").strip()
-        check_name(f"device id in {file}", stored)
-        return stored
-    host = re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname())[:40].strip("-") or "device"
-    fresh = f"{host}-{secrets.token_hex(4)}"
-    if file:
-        write_atomically(file, fresh.encode())
-    return fresh
+    def _follow_server(self) -> None:
+        """Take up the server's new bundle. A download would overrun a budget, so that waits."""
+        if not (self._endpoint and self._fetched) or self._budget.limited:
+            return
+        old = self._installed
+        try:
+            bundle = fetch_bundle(self._endpoint, self._fetched)
+            if bundle.fingerprint == old.bundle.fingerprint:
+                return
+            new = self._install(bundle, old.device.adapter.ledger.version)
+        except (EdgettaError, OSError) as error:
+            log.warning("cannot take up the server's new bundle: %s", error)
+            return
+        with self._lock:
+            if self._closed:
+                old = new
+            else:
+                log.info("now answering with the server's new bundle, %s", bundle.manifest.name)
+                self._switch_to(new)
+        old.close()

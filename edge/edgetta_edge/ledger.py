@@ -11,6 +11,8 @@ class Ledger:
     generation: int = 0
     alarmed: bool = False
     """This generation collapsed here. Nothing more from it is accepted, or uploaded to it."""
+    overruled: bool = False
+    """The rest of the group saw no collapse, so the alarm ends with the condition."""
 
     def hello(self, fingerprint: str, device: str, group: str) -> Hello:
         return Hello(fingerprint, device, group, self.version, self.generation, self.alarmed)
@@ -33,4 +35,10 @@ class Ledger:
         return Ledger(snapshot.version, snapshot.generation)
 
     def alarming(self) -> "Ledger":
-        return replace(self, alarmed=True)
+        return replace(self, alarmed=True, overruled=False)
+
+    def overruling(self, generation: int) -> "Ledger":
+        return replace(self, overruled=self.alarmed and generation == self.generation)
+
+    def shifting(self) -> "Ledger":
+        return Ledger(self.version, self.generation) if self.overruled else self

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from edgetta_edge.records import Traffic
-from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_shared import messages
 from edgetta_shared.condition import Condition
 from edgetta_shared.preprocessing import Frame
-from edgetta_shared.wire import Wire, size_bytes
 
 
 @dataclass(frozen=True)
@@ -35,21 +33,8 @@ class Port(Protocol):
     def send(self, message: Outgoing) -> None:
         """Queue a message. It may be lost."""
 
-    def receive(self) -> Iterable[messages.Snapshot]:
-        """The snapshots that have come since the last call."""
-
-
-def costs_credit(message: Outgoing) -> bool:
-    return isinstance(message, Selected | messages.Upload)
-
-
-def encode_and_count(message: Outgoing, wire: Wire, traffic: Traffic) -> pb.Up:
-    if isinstance(message, Selected):
-        message = messages.Sample(message.generation, message.condition, message.frame.encode())
-    encoded = wire.encode_up(message)
-    traffic.uploaded_frames += isinstance(message, messages.Sample)
-    traffic.bytes_up += size_bytes(encoded)
-    return encoded
+    def receive(self) -> Iterable[messages.News]:
+        """What has come since the last call."""
 
 
 class Offline:
@@ -62,5 +47,5 @@ class Offline:
     def send(self, message: Outgoing) -> None:
         """There is nobody to tell."""
 
-    def receive(self) -> Iterable[messages.Snapshot]:
+    def receive(self) -> Iterable[messages.News]:
         return ()

@@ -16,10 +16,8 @@ from edgetta_shared.runtime import CPU, AnswerModel, Runtime
 
 log = logging.getLogger("edgetta.device")
 
-MOST_INT8_ERROR = 0.12
-"""Of the logits' spread. Under it, int8 changes little but answers that were nearly tied."""
 # An x86 processor without VNNI saturates its 8-bit products, which `prepare` cannot see.
-_MOST_ERROR_HERE = 2 * MOST_INT8_ERROR
+_MOST_ERROR_HERE = 0.3
 _LEAST_SAVING_SHARE, _LEAST_SAVING_S = 0.15, 0.0005
 _TRIALS = 3
 
@@ -34,7 +32,7 @@ def choose_runtime(bundle: Bundle, settings: Settings) -> Runtime:
                 "BatchNorm; use the precision 'auto' or 'fp32'"
             )
         return rounded
-    if settings.precision == "fp32" or provider != CPU or error is None or error > MOST_INT8_ERROR:
+    if settings.precision == "fp32" or provider != CPU or not bundle.manifest.int8_faithful:
         return exact
 
     size = bundle.manifest.preprocessing

@@ -1,13 +1,14 @@
 """What a user gives a device, and what it gives back."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.messages import Serving
 
 Share = Literal["samples", "statistics"]
 Precision = Literal["auto", "fp32", "int8"]
-Serving = Literal["source", "local", "cloud"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,14 @@ class Settings:
     share: Share = "samples"
     """With "statistics", per-channel moments leave the device, and no pixels."""
     adapt: bool = True
+    shadow: bool = False
+    """Adapt, and report what that would answer, but answer with the frozen model."""
+    class_prior: bool = True
+    """On a shifted stream of few classes, settle a few unsure answers by the recent ones."""
+    max_kbps: float | None = None
+    """For both directions together, on average."""
+    max_daily_mb: float | None = None
+    """For both directions together, in each day of UTC."""
     flip_average: bool = False
     """Blend in the answer to the mirrored frame. It doubles the cost of a frame."""
     threads: int = 1
@@ -28,6 +37,9 @@ class Settings:
     def __post_init__(self) -> None:
         if not 0 <= self.upload_fraction <= 1:
             raise EdgettaError(f"upload_fraction must be from 0 to 1, not {self.upload_fraction}")
+        for name in ("max_kbps", "max_daily_mb"):
+            if (limit := getattr(self, name)) is not None and not 0 < limit < math.inf:
+                raise EdgettaError(f"{name} must be above 0, not {limit}")
         if self.threads < 1:
             raise EdgettaError(f"threads must be 1 or more, not {self.threads}")
         if self.share not in get_args(Share):
@@ -48,7 +60,9 @@ class Answer:
     version: int
     """The newest snapshot accepted, or 0 for none."""
     serving: Serving
-    """Who answered: the frozen model, the device's own statistics, or a snapshot."""
+    """Who answered: the frozen model, the device's own adaptation, or a snapshot."""
+    shadow_class_index: int | None = None
+    """In shadow mode, what adaptation would have answered."""
 
 
 @dataclass
@@ -57,7 +71,7 @@ class Traffic:
 
     uploaded_frames: int = 0
     uploads_taken: int = 0
-    """Those that the server has given credit back for."""
+    """Those that the learner has taken in."""
     bytes_up: int = 0
     bytes_down: int = 0
 
@@ -70,6 +84,8 @@ class Diagnostics:
     """R when that model was learned."""
     bytes_up: int = 0
     bytes_down: int = 0
+    ema_entropy: float = 0.0
+    serving: Serving = "source"
 
 
 @dataclass(frozen=True)
@@ -84,3 +100,6 @@ class Summary:
     shifts: int
     resets: int
     version: int
+    would_change: int
+    """In shadow mode, the answers that adaptation would have changed."""
+    precision: str

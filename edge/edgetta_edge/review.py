@@ -9,7 +9,16 @@ from functools import cached_property
 
 import numpy as np
 
-from edgetta_edge.verdict import Verdict, judge_by_entropy, judge_by_probe, shallow_weights
+from edgetta_edge.verdict import (
+    MANY_CLASSES,
+    Verdict,
+    deep_weights,
+    doubt_limit,
+    judge_by_entropy,
+    judge_by_probe,
+    prefers_deep,
+    shallow_weights,
+)
 from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.messages import MIN_MOMENT_FRAMES
@@ -38,6 +47,8 @@ class Review:
     source_logits: tuple[Floats, ...] = ()
     shallow_logits: tuple[Floats, ...] = ()
     settled: bool = False
+    deep: bool = True
+    """Whether the estimate moves every layer, or the shallow ones only."""
     estimate: Statistics | None = None
     done: bool = False
 
@@ -48,24 +59,24 @@ class Review:
 
 class Reviewer:
     def __init__(self, bundle: Bundle, source: AnswerModel, runtime: Runtime) -> None:
-        self._bundle = bundle
-        self._source = source
-        self._runtime = runtime
+        self._bundle, self._source, self._runtime = bundle, source, runtime
         self._layers = len(bundle.layout.batch_layers)
+        self._few_classes = len(bundle.manifest.classes) < MANY_CLASSES
+        self._shallow = shallow_weights(self._layers)
 
     @cached_property
     def _model(self) -> StatisticsModel:
         return StatisticsModel(self._bundle, self._runtime)
 
-    def advance(self, review: Review, chunk: Sequence[Seen]) -> Review:
+    def advance(self, review: Review, chunk: Sequence[Seen], wants_estimate: bool) -> Review:
         pixels = np.stack([seen.pixels for seen in chunk])
         if not review.settled:
             review = self._judge(review, chunk, pixels)
-        if not (review.adapt and self._layers) or review.routine:
+        if not (review.adapt and self._layers and wants_estimate) or review.routine:
             return replace(review, done=review.settled)
-        estimate = self._estimate(review.estimate, pixels)
-        done = review.settled and estimate.frames >= ESTIMATE_FRAMES
-        return replace(review, estimate=estimate, done=done)
+        review = self._estimate(review, pixels)
+        assert review.estimate
+        return replace(review, done=review.settled and review.estimate.frames >= ESTIMATE_FRAMES)
 
     def _judge(self, review: Review, chunk: Sequence[Seen], pixels: Pixels) -> Review:
         source = review.source_logits + tuple(
@@ -73,25 +84,27 @@ class Reviewer:
         )
         shallow = review.shallow_logits
         if self._layers:
-            weights = shallow_weights(self._layers)
-            shallow += tuple(self._model.run(pixels, weights)[0])
+            shallow += tuple(self._model.run(pixels, self._shallow)[0])
             verdict = judge_by_probe(np.array(source), np.array(shallow))
         else:
-            verdict = judge_by_entropy(np.array(source), self._bundle.manifest.clean_uncertainty)
+            verdict = judge_by_entropy(np.array(source), doubt_limit(self._bundle.manifest))
         review = replace(review, source_logits=source, shallow_logits=shallow)
         if review.routine and verdict.adapt == review.adapt:
             return replace(review, settled=True)
         if len(source) >= VERDICT_FRAMES:
             return replace(review, verdict=verdict, settled=True, routine=False)
-        # After a shift every frame counts, so adaptation starts on early evidence. Ending it,
-        # or overturning a standing verdict, waits for all of the evidence.
-        return review if review.routine or review.adapt else replace(review, verdict=verdict)
+        # After a shift every frame counts, so adaptation starts on early evidence. Overturning
+        # a standing verdict waits for all of the evidence.
+        too_early = self._few_classes and len(source) <= CHUNK_FRAMES
+        return review if review.routine or too_early else replace(review, verdict=verdict)
 
-    def _estimate(self, so_far: Statistics | None, pixels: Pixels) -> Statistics:
-        """The mean over chunks. Each layer keeps some of the source's, and deep layers more:
-        their moments depend on which classes happened to be in so few frames."""
-        weights = np.linspace(0.95, 0.65, self._layers)
-        _, chunk = self._model.run(pixels, weights)
-        if so_far is None:
-            return chunk
-        return so_far.updated(chunk)
+    def _estimate(self, review: Review, pixels: Pixels) -> Review:
+        """The mean over chunks. The first of them decides the depth."""
+        weights = deep_weights(self._layers) if review.deep else self._shallow
+        logits, chunk = self._model.run(pixels, weights)
+        if review.estimate:
+            return replace(review, estimate=review.estimate.updated(chunk))
+        shallow = np.array(review.shallow_logits[-len(pixels) :])
+        if self._few_classes and review.deep and not prefers_deep(shallow, logits):
+            return self._estimate(replace(review, deep=False), pixels)
+        return replace(review, estimate=chunk)

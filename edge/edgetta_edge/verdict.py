@@ -1,4 +1,4 @@
-"""Whether to adapt at all, decided without labels.
+"""Whether to adapt, and how deep, decided without labels.
 
 New statistics take out whatever the frames have in common. That wins accuracy back when it
 is fog, and destroys it when it is the subject.
@@ -10,12 +10,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetta_shared.arrays import Floats
-from edgetta_shared.entropy import softmax, uncertainty, variety
+from edgetta_shared.bundle import Manifest
+from edgetta_shared.entropy import information, softmax, uncertainty, variety
+
+MANY_CLASSES = 100
+"""With fewer, chance alone can spread one subject over the classes, so more proof is needed."""
 
 _LEAST_VARIETY = 0.68
-_LEAST_BREADTH = 0.875
+_LEAST_VARIETY_UNPROBED = 0.45
 _LEAST_VARIETY_GAIN = 0.03
-_UNSURE = 0.5
+# A source that still works has more to lose than one that guesses.
+_LEAST_BREADTH, _LEAST_BREADTH_IF_GUESSING = 0.93, 0.875
+_LEAST_INFORMATION = 0.45
+_LEAST_INFORMATION_GAIN = 0.08
+_GUESSING = 0.5
 # The `uncertainty` of a typical ImageNet model on clean frames.
 _TYPICAL_UNCERTAINTY = 0.15
 
@@ -34,40 +42,67 @@ def shallow_weights(layers: int) -> Floats:
     return np.maximum(0.0, 1 - np.arange(layers) / (0.75 * layers))
 
 
+def deep_weights(layers: int) -> Floats:
+    """Deep layers keep more of the source's moments, as theirs depend on the classes in view."""
+    return np.linspace(0.95, 0.65, layers)
+
+
+def prefers_deep(shallow_logits: Floats, deep_logits: Floats) -> bool:
+    return information(deep_logits) >= information(shallow_logits)
+
+
+def doubt_limit(manifest: Manifest) -> float:
+    """The `uncertainty` above which the source has lost confidence."""
+    clean = manifest.clean_uncertainty
+    if clean is None:
+        clean = _TYPICAL_UNCERTAINTY * math.log(len(manifest.classes), 1000)
+    return 1.4 * clean + 0.01
+
+
 def judge_by_probe(source_logits: Floats, shallow_logits: Floats) -> Verdict:
     """For a model with BatchNorm: see what `shallow_weights` do to the same frames."""
     before, after = variety(source_logits), variety(shallow_logits)
-    doubt = uncertainty(softmax(source_logits))
     figures = f"variety {before:.2f}, or {after:.2f} with new shallow statistics"
     if after < _LEAST_VARIETY:
         return Verdict(False, f"the frames show too few classes to learn from ({figures})")
-    if (breadth := _breadth(shallow_logits)) < _LEAST_BREADTH:
+    if source_logits.shape[1] < MANY_CLASSES:
+        return _judge_few_classes(information(source_logits), information(shallow_logits))
+    doubt = uncertainty(softmax(source_logits))
+    least = _LEAST_BREADTH_IF_GUESSING if doubt > _GUESSING else _LEAST_BREADTH
+    if (breadth := _breadth(shallow_logits)) < least:
         return Verdict(False, f"the frames show only related classes (breadth {breadth:.2f})")
+    if doubt > _GUESSING:
+        return Verdict(True, f"the source model is mostly guessing (uncertainty {doubt:.2f})")
     if after - before >= _LEAST_VARIETY_GAIN:
         return Verdict(True, f"a shift pushes all the answers the same way ({figures})")
-    if doubt > _UNSURE:
-        return Verdict(True, f"the source model is mostly guessing (uncertainty {doubt:.2f})")
+    return Verdict(False, f"there is no sign of a shift ({figures})")
+
+
+def _judge_few_classes(before: float, after: float) -> Verdict:
+    figures = f"information {before:.2f}, or {after:.2f} with new shallow statistics"
+    if after < _LEAST_INFORMATION:
+        return Verdict(False, f"new statistics would only scatter the answers ({figures})")
+    if after - before >= _LEAST_INFORMATION_GAIN:
+        return Verdict(True, f"a shift has blurred the classes together ({figures})")
     return Verdict(False, f"there is no sign of a shift ({figures})")
 
 
 def _breadth(logits: Floats) -> float:
-    """The variety of which classes make a frame's top tenth, for a model of many classes.
+    """The variety of which classes make a frame's top tenth.
 
     Label smoothing fills the unlikely classes' logits with noise, which passes for variety.
     """
-    classes = logits.shape[1]
-    if classes < 100:
-        return 1.0
     return variety((logits >= np.quantile(logits, 0.9, axis=1, keepdims=True)).astype(np.float32))
 
 
-def judge_by_entropy(source_logits: Floats, clean_uncertainty: float | None) -> Verdict:
+def judge_by_entropy(source_logits: Floats, limit: float) -> Verdict:
     """For a model with no statistics to probe: is it less sure than on clean frames?"""
-    if clean_uncertainty is None:
-        classes = source_logits.shape[1]
-        clean_uncertainty = _TYPICAL_UNCERTAINTY * math.log(classes, 1000)
     doubt = uncertainty(softmax(source_logits))
-    figures = f"uncertainty {doubt:.2f}, against {clean_uncertainty:.2f} on clean frames"
-    if doubt > 1.4 * clean_uncertainty + 0.01:
-        return Verdict(True, f"the source model has lost confidence ({figures})")
-    return Verdict(False, f"there is no sign of a shift ({figures})")
+    figures = f"uncertainty {doubt:.2f}, against a limit of {limit:.2f}"
+    if doubt <= limit:
+        return Verdict(False, f"there is no sign of a shift ({figures})")
+    if (found := variety(source_logits)) < _LEAST_VARIETY_UNPROBED:
+        return Verdict(
+            False, f"the frames show too few classes to learn from (variety {found:.2f})"
+        )
+    return Verdict(True, f"the source model has lost confidence ({figures})")

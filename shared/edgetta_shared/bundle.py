@@ -3,13 +3,13 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import safetensors.numpy
 
 from edgetta_shared.arrays import Floats
-from edgetta_shared.errors import EdgettaError
+from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.norms import Layout, NormLayer, Statistics
 from edgetta_shared.preprocessing import Preprocessing
 
@@ -23,7 +23,8 @@ INT8_GRAPH = "int8.onnx"
 INT8_WEIGHTS = "int8.weights"
 SOURCE_NORMS = "norms.safetensors"
 TORCH_WEIGHTS = "model.safetensors"
-TIMM_CONFIG = "config.json"
+MODEL_CONFIG = "config.json"
+ORIGINAL_GRAPH = "original.onnx"
 
 DEVICE_FILES = (
     ANSWER_GRAPH,
@@ -33,7 +34,9 @@ DEVICE_FILES = (
     INT8_WEIGHTS,
     SOURCE_NORMS,
 )
-ALL_FILES = (*DEVICE_FILES, TORCH_WEIGHTS, TIMM_CONFIG)
+ALL_FILES = (*DEVICE_FILES, TORCH_WEIGHTS, MODEL_CONFIG, ORIGINAL_GRAPH)
+
+ModelKind = Literal["timm", "transformers", "torchvision", "onnx", "factory"]
 
 
 class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,8 +54,11 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     fingerprint: str = ""
     """The SHA-256 of all the other fields, and through `files` of the whole bundle."""
     name: str
+    kind: ModelKind
     factory: str | None
-    """The `module:function` that builds the torch model, or None for a timm model."""
+    """The `module:function` that builds the torch model, or its name in torchvision."""
+    gives_probabilities: bool
+    """Whether the user's model does. The bundle's graphs always give logits."""
     preprocessing: Preprocessing
     classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
     layers: Annotated[tuple[NormLayer, ...], msgspec.Meta(min_length=1)]
@@ -65,6 +71,7 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
 
     None where the model has no such graph.
     """
+    int8_faithful: bool
     files: dict[str, FileEntry]
 
     def sealed(self) -> "Manifest":
@@ -81,7 +88,7 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
             if found != FORMAT:
                 raise EdgettaError(f"the bundle has format {found}; this edgetta reads {FORMAT}")
             manifest = msgspec.json.decode(data, type=cls)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise EdgettaError(f"the bundle's {MANIFEST} is damaged: {error}") from error
         if manifest != manifest.sealed():
             raise EdgettaError(f"the bundle's {MANIFEST} was changed after `prepare` wrote it")
@@ -115,9 +122,8 @@ class Bundle:
                 raise EdgettaError(f"the bundle is incomplete: {path} is missing")
             if expected and FileEntry.of(path) != expected:
                 raise EdgettaError(f"the bundle is damaged: {path} does not match its checksum")
-        norms = safetensors.numpy.load_file(folder / SOURCE_NORMS)
-        statistics = Statistics(norms["mean"], norms["variance"])
-        return cls(folder.resolve(), manifest, Layout(manifest.layers), norms["theta"], statistics)
+        layout = Layout(manifest.layers)
+        return cls(folder.resolve(), manifest, layout, *_read_source_norms(folder, layout))
 
     def check_unchanged(self) -> None:
         """The graphs are read again for each update, and must still be this bundle's."""
@@ -132,3 +138,17 @@ class Bundle:
 def write_source_norms(folder: Path, theta: Floats, statistics: Statistics) -> None:
     norms = {"theta": theta, "mean": statistics.mean, "variance": statistics.variance}
     (folder / SOURCE_NORMS).write_bytes(safetensors.numpy.save(norms))
+
+
+def _read_source_norms(folder: Path, layout: Layout) -> tuple[Floats, Statistics]:
+    try:
+        norms = safetensors.numpy.load_file(folder / SOURCE_NORMS)
+        theta, mean, variance = norms["theta"], norms["mean"], norms["variance"]
+    except (safetensors.SafetensorError, FileNotFoundError, KeyError, TypeError) as error:
+        raise EdgettaError(
+            f"the bundle's {SOURCE_NORMS} is damaged: {first_line(error)}"
+        ) from error
+    sizes = (layout.theta_size,), (layout.statistics_size,), (layout.statistics_size,)
+    if (theta.shape, mean.shape, variance.shape) != sizes:
+        raise EdgettaError(f"the bundle's {SOURCE_NORMS} does not fit its table of layers")
+    return theta, Statistics(mean, variance)

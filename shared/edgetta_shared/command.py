@@ -7,13 +7,45 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.options import PREFIX, further_flags
+
+_EXTRAS = {"av": "video", "ray": "ray", "transformers": "transformers"}
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self.origins: dict[str, str] = {}
+        self._commands: argparse._SubParsersAction[Parser] | None = None
+
+    def add_command(
+        self, name: str, action: Callable[[argparse.Namespace], None], text: str
+    ) -> "Parser":
+        if self._commands is None:
+            self._commands = self.add_subparsers(required=True, metavar="COMMAND")
+        parser = self._commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        parser.set_defaults(action=action)
+        parser.add_argument(
+            "--config",
+            metavar="FILE",
+            help=f"TOML, with any of these options. Each can also be set as {PREFIX}ITS_NAME",
+        )
+        return parser
+
+    def parse_all(self, argv: Sequence[str]) -> argparse.Namespace:
+        """With the options of the settings file and of the environment."""
+        if self._commands and argv and (parser := self._commands.choices.get(argv[0])):
+            table = self.prog.removeprefix("edgetta-"), argv[0]
+            flags, parser.origins = further_flags(parser, table, argv[1:])
+            argv = [*argv, *flags]
+        return self.parse_args(argv)
+
     def error(self, message: str) -> NoReturn:
+        for flag, origin in self.origins.items():
+            message = message.replace(f"argument {flag}:", f"{flag}, from {origin}:")
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
 
@@ -49,12 +81,12 @@ def whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
 
 def run(parser: Parser, argv: Sequence[str] | None) -> int:
     """Call the chosen subcommand's `action`, and return the exit status."""
-    options = parser.parse_args(argv)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("edgetta").setLevel(getattr(options, "log_level", logging.INFO))
     # Either signal unwinds the stack, so that state is saved and child processes end.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
+        options = parser.parse_all(sys.argv[1:] if argv is None else argv)
+        logging.getLogger("edgetta").setLevel(getattr(options, "log_level", logging.INFO))
         options.action(options)
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again when it flushes.
@@ -63,7 +95,7 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 1
     except ModuleNotFoundError as error:
-        extra = parser.prog.removeprefix("edgetta-")
+        extra = _EXTRAS.get(error.name or "", parser.prog.removeprefix("edgetta-"))
         print(
             f"{parser.prog}: error: {error}; install edgetta with its '{extra}' extra",
             file=sys.stderr,

@@ -89,6 +89,10 @@ class Condition:
         chance = _CHANCE * math.sqrt(1 / self.frames + 1 / other.frames)
         return self.distance(other) <= max(chance, _LEAST_DISTANCE)
 
+    def fits(self, measures: Floats) -> bool:
+        """Whether the frame with that `signature` could be one of this condition's."""
+        return self.matches(Condition(measures, np.zeros_like(measures), 1))
+
     def best_match(self, items: Iterable[T], key: Callable[[T], "Condition"]) -> T | None:
         matching = (item for item in items if self.matches(key(item)))
         return min(matching, key=lambda item: self.distance(key(item)), default=None)

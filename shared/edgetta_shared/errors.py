@@ -13,6 +13,18 @@ class MessageError(EdgettaError):
     """A message or a stored record is malformed, or does not fit the bundle."""
 
 
+class MismatchError(EdgettaError):
+    """The two sides have different bundles or protocols."""
+
+
+class LimitError(EdgettaError):
+    """A stated limit has been reached."""
+
+
+class UnavailableError(EdgettaError):
+    """A fault on the server's side, after which a device should try again."""
+
+
 def first_line(error: BaseException) -> str:
     """Summarise another library's error, which may run to pages."""
     lines = str(error).strip().splitlines()

@@ -9,14 +9,31 @@ from pathlib import Path
 
 from edgetta_shared.errors import EdgettaError
 
+PARTIAL = ".partial"
+
 
 def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    """The file is its owner's alone, and outlasts a power cut once this returns."""
+    handle, partial = tempfile.mkstemp(PARTIAL, ".", path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(handle)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Put a file, or a folder's list of names, on the disk."""
+    if os.name == "posix":
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 @contextmanager
@@ -29,9 +46,12 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         fresh = scratch / "new"
         fresh.mkdir()
         yield fresh
+        for each in (*fresh.iterdir(), fresh):
+            sync(each)
         if path.exists():
             path.rename(scratch / "old")
         fresh.rename(path)
+        sync(path.parent)
     finally:
         shutil.rmtree(scratch)
 

@@ -29,6 +29,10 @@ def list_images(folder: Path) -> list[Path]:
     return sorted(found)
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
     real = folder.resolve()
     if real in parents:  # a link that leads back up
@@ -38,7 +42,7 @@ def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
             continue
         if path.is_dir():
             yield from _walk(path, parents | {real})
-        elif path.suffix.lower() in _SUFFIXES:
+        elif is_image(path):
             yield path
 
 

@@ -52,14 +52,17 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mean: tuple[float, ...]
     std: tuple[Annotated[float, msgspec.Meta(gt=0)], ...]
 
-    def frame(self, image: ImageLike) -> Frame:
+    def frame(self, image: ImageLike, order: Literal["rgb", "bgr"] = "rgb") -> Frame:
+        """`order` is that of an array's channels."""
+        if order not in ("rgb", "bgr"):
+            raise FrameError(f"the colour order is 'rgb' or 'bgr', not {order!r}")
         if isinstance(image, str | os.PathLike):
             image = images.read_file(Path(image))
         with images.decoding():
             if isinstance(image, bytes):
                 return self._decode(image)
             if isinstance(image, np.ndarray):
-                image = _from_array(image)
+                image = _from_array(image, order)
             if not isinstance(image, Image.Image):
                 raise FrameError(
                     f"a frame is bytes, a path, a PIL image or an array, not {type(image).__name__}"
@@ -102,16 +105,19 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return np.asarray(image.resize((self.width, self.height), resample, box))
 
 
-def _from_array(array: Pixels) -> Image.Image:
+def _from_array(array: Pixels, order: str) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     is_image = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
     if array.dtype != np.uint8 or not is_image or not array.size:
         raise FrameError(
-            "an array must be uint8, with shape (height, width) or (height, width, 3 or 4) in "
-            f"RGB order; this one is {array.dtype} with shape {array.shape}"
+            "an array must be uint8, with shape (height, width) or (height, width, 3 or 4); "
+            f"this one is {array.dtype} with shape {array.shape}"
         )
-    return Image.fromarray(array)
+    if order == "rgb" or array.ndim == 2:
+        return Image.fromarray(array)
+    mode, raw = ("RGB", "BGR") if array.shape[2] == 3 else ("RGBA", "BGRA")
+    return Image.frombytes(mode, array.shape[1::-1], np.ascontiguousarray(array).data, "raw", raw)
 
 
 def _is_bare_jpeg(image: Image.Image, data: bytes) -> bool:

@@ -1,24 +1,19 @@
 """The boundary with protobuf. Whatever is decoded here has been checked against the bundle."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, get_args
 
-import numpy as np
 from google.protobuf.message import Message
 
 from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_shared import messages as m
-from edgetta_shared.arrays import Floats
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.condition import MEASURES, Condition
 from edgetta_shared.errors import MessageError
 from edgetta_shared.norms import Statistics
+from edgetta_shared.packing import pack, pack_moments, unpack, unpack_moments
 
 _GRPC_FRAME_BYTES = 5
-# Far enough under 2**64 that counting on from a device's claim cannot overflow.
-_MAX_COUNT = 2**53
-# Far enough under float32's maximum that squares and sums stay finite.
-_MAX_VALUE = 1e15
 _MAX_REASON_CHARS = 300
 
 
@@ -32,25 +27,33 @@ class Wire:
         self._fingerprint = bundle.fingerprint
         size = bundle.manifest.preprocessing
         self._max_sample_bytes = 4 * size.height * size.width + 1024  # a PNG of noise fits
+        moment_bytes = 8 * self._layout.statistics_size
+        self.max_snapshot_bytes = 4 * self._layout.theta_size + moment_bytes + 512
+        report_bytes = m.MAX_DECISIONS * 4 * (_MAX_REASON_CHARS + 32)
+        self.max_up_bytes = max(self._max_sample_bytes, moment_bytes, report_bytes) + 1024
 
     def encode_up(self, message: m.Up) -> pb.Up:
         match message:
             case m.Hello():
                 return pb.Up(hello=pb.Hello(**asdict(message)))
             case m.Sample(generation, condition, image):
-                where = pb.Condition(**_pack_moments(condition))
+                where = pb.Condition(**pack_moments(condition))
                 return pb.Up(sample=pb.Sample(generation=generation, condition=where, image=image))
             case m.Moments(generation, condition, statistics):
                 moments = pb.Moments(
                     generation=generation,
-                    condition=pb.Condition(**_pack_moments(condition)),
-                    statistics=pb.Statistics(**_pack_moments(statistics)),
+                    condition=pb.Condition(**pack_moments(condition)),
+                    statistics=pb.Statistics(**pack_moments(statistics)),
                 )
                 return pb.Up(moments=moments)
             case m.Alarm():
                 return pb.Up(alarm=pb.Alarm(**asdict(message)))
-            case m.Ack():
-                return pb.Up(ack=pb.Ack(**asdict(message)))
+            case m.Refusal():
+                return pb.Up(refusal=pb.Refusal(**asdict(message)))
+            case m.Ready():
+                return pb.Up(ready=pb.Ready())
+            case m.Report():
+                return pb.Up(report=pb.Report(**asdict(message)))
 
     def decode_up(self, up: pb.Up) -> m.Up:
         match up.WhichOneof("kind"):
@@ -68,17 +71,23 @@ class Wire:
                 condition = _condition(up.moments.condition)
                 return m.Moments(up.moments.generation, condition, statistics)
             case "alarm":
-                return m.Alarm(up.alarm.generation, up.alarm.reason[:_MAX_REASON_CHARS])
-            case "ack":
-                return m.Ack(up.ack.version, up.ack.refusal[:_MAX_REASON_CHARS])
+                return m.Alarm(up.alarm.generation, _words(up.alarm.reason))
+            case "refusal":
+                return m.Refusal(up.refusal.version, _words(up.refusal.reason))
+            case "ready":
+                return m.Ready()
+            case "report":
+                return _report(up.report)
         raise MessageError("the message is of no known kind")
 
     def encode_down(self, message: m.Down) -> pb.Down:
         match message:
             case m.Welcome(credit):
                 return pb.Down(welcome=pb.Welcome(credit=credit))
-            case m.Credit(uploads):
-                return pb.Down(credit=pb.Credit(uploads=uploads))
+            case m.Credit(uploads, taken):
+                return pb.Down(credit=pb.Credit(uploads=uploads, taken=taken))
+            case m.Overruled(generation):
+                return pb.Down(overruled=pb.Overruled(generation=generation))
             case m.Snapshot():
                 return pb.Down(snapshot=self.encode_snapshot(message))
 
@@ -87,7 +96,9 @@ class Wire:
             case "welcome":
                 return m.Welcome(down.welcome.credit)
             case "credit":
-                return m.Credit(down.credit.uploads)
+                return m.Credit(down.credit.uploads, down.credit.taken)
+            case "overruled":
+                return m.Overruled(down.overruled.generation)
             case "snapshot":
                 return self.decode_snapshot(down.snapshot)
         raise MessageError("the message is of no known kind")
@@ -96,9 +107,9 @@ class Wire:
         adaptation = None
         if snapshot.adaptation:
             adaptation = pb.Adaptation(
-                condition=pb.Condition(**_pack_moments(snapshot.adaptation.condition)),
-                theta=_pack(snapshot.adaptation.theta),
-                statistics=pb.Statistics(**_pack_moments(snapshot.adaptation.statistics)),
+                condition=pb.Condition(**pack_moments(snapshot.adaptation.condition)),
+                theta=pack(snapshot.adaptation.theta),
+                statistics=pb.Statistics(**pack_moments(snapshot.adaptation.statistics)),
                 steps=snapshot.adaptation.steps,
                 gate=snapshot.adaptation.gate,
             )
@@ -117,7 +128,7 @@ class Wire:
             gate = snapshot.adaptation.gate
             adaptation = m.Adaptation(
                 _condition(snapshot.adaptation.condition),
-                _unpack("theta", snapshot.adaptation.theta, self._layout.theta_size),
+                unpack("theta", snapshot.adaptation.theta, self._layout.theta_size),
                 self._statistics(snapshot.adaptation.statistics),
                 snapshot.adaptation.steps,
                 gate if snapshot.adaptation.HasField("gate") and 0 <= gate <= 1 else None,
@@ -125,14 +136,12 @@ class Wire:
         return m.Snapshot(snapshot.version, snapshot.generation, adaptation)
 
     def _statistics(self, statistics: pb.Statistics) -> Statistics:
-        return Statistics(*_unpack_moments("statistics", statistics, self._layout.statistics_size))
+        return Statistics(*unpack_moments("statistics", statistics, self._layout.statistics_size))
 
 
 def _hello(hello: pb.Hello) -> m.Hello:
     m.check_name("device id", hello.device)
     m.check_name("group name", hello.group)
-    if max(hello.version, hello.generation) > _MAX_COUNT:
-        raise MessageError("the version or the generation is out of range")
     return m.Hello(
         hello.fingerprint,
         hello.device,
@@ -147,31 +156,32 @@ def _hello(hello: pb.Hello) -> m.Hello:
 def _condition(condition: pb.Condition) -> Condition:
     if not condition.frames:
         raise MessageError("the condition covers no frames")
-    return Condition(*_unpack_moments("condition", condition, MEASURES))
+    return Condition(*unpack_moments("condition", condition, MEASURES))
 
 
-def _pack(values: Floats) -> bytes:
-    return values.astype("<f4").tobytes()
+def encode_decision(decision: m.Decision) -> pb.Decision:
+    return pb.Decision(**asdict(decision))
 
 
-def _unpack(what: str, data: bytes, size: int) -> Floats:
-    if len(data) != 4 * size:
-        raise MessageError(f"{what} has {len(data)} bytes, and should have {4 * size}")
-    values = np.frombuffer(data, "<f4").astype(np.float32)
-    if not (np.abs(values) < _MAX_VALUE).all():
-        raise MessageError(f"{what} holds a value that is not finite, or is absurdly large")
-    return values
+def decode_decision(decision: pb.Decision) -> m.Decision:
+    kind = _one_of(m.DecisionKind, "kind of decision", decision.kind)
+    return m.Decision(kind, _words(decision.reason), decision.time_s, decision.device)
 
 
-def _pack_moments(moments: Condition | Statistics) -> dict[str, Any]:
-    mean, variance = _pack(moments.mean), _pack(moments.variance)
-    return {"mean": mean, "variance": variance, "frames": moments.frames}
+def _report(report: pb.Report) -> m.Report:
+    if not 0 <= report.entropy < 100 or len(report.decisions) > m.MAX_DECISIONS:
+        raise MessageError("the report's entropy or number of decisions is out of range")
+    serving = _one_of(m.Serving, "source of answers", report.serving)
+    decisions = tuple(map(decode_decision, report.decisions))
+    return m.Report(report.frames, report.version, serving, report.entropy, decisions)
 
 
-def _unpack_moments(
-    what: str, moments: pb.Condition | pb.Statistics, size: int
-) -> tuple[Floats, Floats, int]:
-    variance = _unpack(f"the variance of the {what}", moments.variance, size)
-    if (variance < 0).any() or moments.frames > _MAX_COUNT:
-        raise MessageError(f"the variance or the frame count of the {what} is out of range")
-    return _unpack(f"the mean of the {what}", moments.mean, size), variance, moments.frames
+def _one_of(literal: Any, what: str, text: str) -> Any:
+    if text not in get_args(literal):
+        raise MessageError(f"{text[:80]!r} is no known {what}")
+    return text
+
+
+def _words(text: str) -> str:
+    """A peer's text is shown in logs and terminals, where it must not act."""
+    return "".join(each if each.isprintable() else " " for each in text[:_MAX_REASON_CHARS])

@@ -9,7 +9,7 @@ from edgetta_shared.errors import EdgettaError
 
 ARM_HELP = (
     "METHOD or 'offline', and then any of ,central ,upload=F ,share=statistics ,reset=NAME "
-    ",teacher=MODEL ,no-gate ,no-sharpness ,flip-average"
+    ",teacher=MODEL ,precision=fp32|int8 ,kbps=N ,no-gate ,no-sharpness ,flip-average"
 )
 
 
@@ -20,8 +20,8 @@ class Timing:
     fps: float = 30.0
     link_delay_s: float = 0.02
     link_kbps: float | None = None
-    step_s: float = 1.0
-    build_s: float = 0.1
+    step_s: float = 0.6
+    build_s: float = 0.05
     review_s: float = 0.6
 
 
@@ -45,8 +45,10 @@ class Arm:
                     arm = replace(arm, place="central")
                 case ["upload", value] if value.replace(".", "", 1).isdecimal():
                     settings["upload_fraction"] = float(value)
-                case ["share", value]:
-                    settings["share"] = value
+                case ["kbps", value] if value.replace(".", "", 1).isdecimal():
+                    settings["max_kbps"] = float(value)
+                case [("share" | "precision") as key, value]:
+                    settings[key] = value
                 case ["flip-average"]:
                     settings["flip_average"] = True
                 case [("reset" | "teacher") as key, value]:

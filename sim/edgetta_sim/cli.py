@@ -13,9 +13,8 @@ from edgetta_edge.cli import add_adaptation_options, settings_from
 from edgetta_shared import command
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.images import list_images
-from edgetta_shared.transport import check_address
+from edgetta_shared.transport import Endpoint
 from edgetta_sim.arms import ARM_HELP, Arm, Timing
-from edgetta_sim.load import Load, run_load
 from edgetta_sim.plan import SCENARIOS, Plan
 
 if TYPE_CHECKING:
@@ -25,30 +24,27 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = command.Parser(prog="edgetta-sim", description="The edgetta simulator.")
     parser.set_defaults(log_level=logging.WARNING)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    demo = commands.add_parser("demo", help="run the whole loop on digits, with real processes")
-    demo.set_defaults(action=_demo)
+    demo = parser.add_command("demo", _demo, "run the whole loop on digits, with real processes")
     demo.add_argument("--out", type=Path, default=Path("out/demo"), help="default: %(default)s")
     cloud.add_hardware_options(demo)
 
-    run = commands.add_parser("run", help="score one device and its learner on a stream")
-    run.set_defaults(action=_run)
+    run = parser.add_command("run", _run, "score one device and its learner on a stream")
     _add_experiment_options(run)
     cloud.add_method_options(run)
     add_adaptation_options(run)
     run.add_argument("--offline", action="store_true", help="give the device no server")
 
-    compare = commands.add_parser("compare", help="score several methods on the same frames")
-    compare.set_defaults(
-        action=lambda options: _experiment(options, list(map(Arm.parse, options.arms)))
-    )
+    compare = parser.add_command("compare", _compare, "score several methods on the same frames")
     _add_experiment_options(compare)
     compare.add_argument("--arms", nargs="+", required=True, metavar="ARM", help=ARM_HELP)
 
-    load = commands.add_parser("load", help="run many light devices against a running server")
-    load.set_defaults(action=_load)
-    _add_load_options(load)
+    _add_load_options(
+        parser.add_command("load", _load, "run many devices against a running server")
+    )
+    add = parser.add_command("soak", _soak, "kill and cut a real server and device").add_argument
+    add("--rounds", type=command.whole(0, 1000), default=50, help="of kill -9 (default: 50)")
+    add("--minutes", type=command.number(0, 240), default=30, help="of reconnects (default: 30)")
+    add("--seed", type=command.whole(0), default=0, metavar="N", help="default: 0")
     return command.run(parser, argv)
 
 
@@ -93,6 +89,7 @@ def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
         default=logging.WARNING,
         help="log the device's decisions",
     )
+    add("--calibration-images", type=Path, metavar="DIR", help="as `prepare --images`")
     cloud.add_model_options(parser)
     cloud.add_hardware_options(parser)
 
@@ -100,7 +97,7 @@ def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
 def _add_load_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--server", required=True, metavar="HOST:PORT", help="a running server")
-    add("--devices", type=command.whole(1, 1000), required=True, metavar="N", help="up to 1000")
+    add("--devices", type=command.whole(1, 10_000), required=True, metavar="N", help="up to 10,000")
     add("--groups", type=command.whole(1), metavar="N", help="default: one for each device")
     add(
         "--samples-per-s",
@@ -117,6 +114,15 @@ def _add_load_options(parser: argparse.ArgumentParser) -> None:
         help="up to an hour (default: %(default)s)",
     )
     add("--images", type=Path, metavar="DIR", help="default: random pictures")
+    add("--ramp", action="store_true", help="double the load each --duration-s, until it saturates")
+    add(
+        "--whole-devices",
+        type=command.whole(0, 16),
+        default=0,
+        metavar="N",
+        help="real devices, scored on --images under --corruption (default: %(default)s)",
+    )
+    add("--corruption", default="fog", metavar="NAME", help="default: %(default)s")
     add("--insecure", action="store_true", help="allow plain text off loopback")
 
 
@@ -134,6 +140,10 @@ def _run(options: argparse.Namespace) -> None:
     _experiment(options, [Arm("offline", "offline", settings=settings) if options.offline else arm])
 
 
+def _compare(options: argparse.Namespace) -> None:
+    _experiment(options, list(map(Arm.parse, options.arms)))
+
+
 def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
     link = (options.link_delay_s, options.link_kbps, options.step_s)
     if options.processes and link != (Timing.link_delay_s, Timing.link_kbps, Timing.step_s):
@@ -144,7 +154,7 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
     from edgetta_sim.experiment import Experiment
 
     experiment = Experiment(
-        recipe=cloud.recipe_from(options, images=None),
+        recipe=cloud.recipe_from(options, options.calibration_images),
         folders=options.images,
         plan=Plan(
             scenario=options.scenario,
@@ -166,7 +176,15 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
         ),
         processes=options.processes,
     )
-    _show(experiment.run(), options.out)
+    if options.scenario != "safety":
+        _show(experiment.run(), options.out)
+        return
+    from edgetta_sim.safety import safety_table
+
+    outcomes = experiment.run_safety()
+    results = {"format": 1, "scenario": "safety", "cases": list(map(asdict, outcomes))}
+    (options.out / "results.json").write_text(json.dumps(results, indent=1))
+    print(f"\n{safety_table(outcomes)}")
 
 
 def _show(results: "Results", out: Path) -> None:
@@ -183,14 +201,25 @@ def _show(results: "Results", out: Path) -> None:
     print(f"Report: {write_report(results, out).resolve()}")
 
 
+def _soak(options: argparse.Namespace) -> None:
+    from edgetta_sim.soak import run_soak
+
+    print(json.dumps(asdict(run_soak(options.rounds, options.minutes, options.seed))))
+
+
 def _load(options: argparse.Namespace) -> None:
-    check_address(options.server, options.insecure)
+    from edgetta_sim.load import Load, run_load
+
     load = Load(
-        server=options.server,
+        endpoint=Endpoint(options.server, None, options.insecure),
         devices=options.devices,
         groups=options.groups or options.devices,
         samples_per_s=options.samples_per_s,
         duration_s=options.duration_s,
         images=options.images,
+        whole_devices=options.whole_devices,
+        corruption=options.corruption,
+        ramp=options.ramp,
     )
-    print(json.dumps(asdict(run_load(load)), indent=2))
+    report = asdict(run_load(load))
+    print(json.dumps(report["stages"][-1] | report, indent=2))

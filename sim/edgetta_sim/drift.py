@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from edgetta_cloud.dataset import Item
 from edgetta_shared.errors import FrameError
 from edgetta_sim.corruptions import Corruption
-from edgetta_sim.dataset import Item
 from edgetta_sim.stream import Shot, Studio
 
 TARGETS = {"drift-easy": 0.4, "drift-medium": 0.2, "drift-hard": 0.0}

@@ -2,24 +2,29 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 import torch
 
+from edgetta_cloud.dataset import Item, read_dataset
 from edgetta_cloud.engine import Engine
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.recipe import Recipe
 from edgetta_edge.records import Settings
 from edgetta_shared.bundle import MANIFEST, Bundle
+from edgetta_shared.errors import EdgettaError
 from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim.arms import Arm, Timing
 from edgetta_sim.central import run_central
-from edgetta_sim.dataset import read_dataset
 from edgetta_sim.plan import Plan
 from edgetta_sim.processes import run_processes
+from edgetta_sim.progress import progress
+from edgetta_sim.safety import Outcome, Suite
+from edgetta_sim.safety_cases import safety_cases
 from edgetta_sim.scenarios import plan_shots
 from edgetta_sim.scoring import Results, score
 from edgetta_sim.source_model import source_bundle
@@ -41,7 +46,19 @@ class Experiment:
     timing: Timing = field(default_factory=Timing)
     processes: bool = False
 
-    def run(self) -> Results:
+    def run_safety(self) -> list[Outcome]:
+        if len(self.arms) != 1 or self.arms[0].place == "central" or self.processes:
+            raise EdgettaError("the safety suite takes one split arm, on the virtual clock")
+        with self._set_up() as (bundle, studio, datasets):
+            arm, seed = self.arms[0], self.plan.seed
+            engine = (
+                None if arm.place == "offline" else Engine.load(bundle, arm.choice, self.hardware)
+            )
+            suite = Suite(bundle, studio, _with_threads(arm.settings), engine, self.timing, seed)
+            return suite.run(safety_cases(self.plan, datasets))
+
+    @contextmanager
+    def _set_up(self) -> Iterator[tuple[Bundle, Studio, list[tuple[str, list[Item]]]]]:
         self.out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
             bundle = source_bundle(self.recipe, self.plan, Path(scratch))
@@ -51,9 +68,14 @@ class Experiment:
                 (folder.resolve().name, read_dataset(folder, bundle.manifest.classes))
                 for folder in self.folders
             ]
-            bundle = _uncropped(bundle, Path(scratch, "uncropped"))
-            with Stream(plan_shots(self.plan, datasets, studio), studio) as stream:
-                traces = [self._answer(arm, stream, bundle) for arm in (FROZEN, *self.arms)]
+            yield _uncropped(bundle, Path(scratch, "uncropped")), studio, datasets
+
+    def run(self) -> Results:
+        with (
+            self._set_up() as (bundle, studio, datasets),
+            Stream(plan_shots(self.plan, datasets, studio), studio) as stream,
+        ):
+            traces = [self._answer(arm, stream, bundle) for arm in (FROZEN, *self.arms)]
         fps = f"{self.timing.fps:g} frames a second"
         clock = f"separate processes at {fps}" if self.processes else f"virtual clock at {fps}"
         return score(
@@ -70,8 +92,14 @@ class Experiment:
         engine = None if arm.place == "offline" else Engine.load(bundle, arm.choice, hardware)
         if engine and arm.place == "central":
             return run_central(arm.name, stream, engine, seed)
-        settings = replace(arm.settings, threads=torch.get_num_threads())
-        return run_split(arm.name, stream, bundle, settings, engine, self.timing, seed)
+        settings = _with_threads(arm.settings)
+        return run_split(
+            arm.name, progress(stream, arm.name), bundle, settings, engine, self.timing, seed
+        )
+
+
+def _with_threads(settings: Settings) -> Settings:
+    return replace(settings, threads=torch.get_num_threads())
 
 
 def _uncropped(bundle: Bundle, folder: Path) -> Bundle:

@@ -12,6 +12,7 @@ SCENARIOS = {
     "drift-medium": "the same, near 20%",
     "drift-hard": "the same, near 0%",
     "folders": "one shuffled pass of each --images folder, as it is",
+    "safety": "a suite of streams that real cameras give, each beside the frozen model",
     "noisy-source": "the yardstick, with Gaussian noise on the model's weights",
     "permuted-source": "the yardstick, with a model whose classes are shuffled",
 }

@@ -1,6 +1,7 @@
 """The real commands as separate processes, over gRPC on loopback and in real time."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from edgetta_edge.records import Diagnostics
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.options import PREFIX
 from edgetta_sim.arms import Arm
 from edgetta_sim.progress import progress
 from edgetta_sim.stream import Stream
@@ -22,9 +24,12 @@ def running(
     package: str, arguments: Sequence[object], log: Path
 ) -> Iterator[subprocess.Popen[str]]:
     command = [sys.executable, "-m", package, *map(str, arguments)]
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
     with (
         log.open("w") as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment
+        ) as process,
     ):
         try:
             yield process
@@ -33,15 +38,23 @@ def running(
 
 
 @contextmanager
-def serving(bundle: Path, options: Sequence[object], log: Path) -> Iterator[str]:
-    """Start a server, on a free port unless `options` name one, and yield its address."""
-    arguments = ["serve", bundle, "--listen", "127.0.0.1:0", *options]
+def started_server(
+    bundle: Path, options: Sequence[object], log: Path
+) -> Iterator[tuple[subprocess.Popen[str], str]]:
+    """A server and its address, which is on a free port unless `options` name one."""
+    arguments = ["serve", bundle, "--listen", "127.0.0.1:0", "--page", "off", *options]
     with running("edgetta_cloud", arguments, log) as server:
         assert server.stdout
         announcement = server.stdout.readline()
         if not announcement:
             raise _failure("the server did not start", log)
-        yield announcement.split()[-1]
+        yield server, announcement.split()[-1]
+
+
+@contextmanager
+def serving(bundle: Path, options: Sequence[object], log: Path) -> Iterator[str]:
+    with started_server(bundle, options, log) as (_, address):
+        yield address
 
 
 def run_processes(
@@ -59,11 +72,16 @@ def run_processes(
         arguments = ["run", "--source", scratch, "--fps", fps, "--summary", summary]
         arguments += ["--upload-fraction", settings.upload_fraction, "--share", settings.share]
         arguments += ["--diagnostics", *(["--flip-average"] if settings.flip_average else [])]
+        arguments += ["--precision", settings.precision]
+        arguments += [] if settings.class_prior else ["--no-class-prior"]
+        arguments += ["--max-kbps", settings.max_kbps] if settings.max_kbps else []
+        arguments += ["--max-daily-mb", settings.max_daily_mb] if settings.max_daily_mb else []
         if arm.place == "offline":
             arguments += ["--bundle", bundle]
         else:
             options = [*server_options, "--method", choice.name, "--reset", choice.reset]
             options += ["--teacher", choice.teacher] if choice.teacher else []
+            options += ["--check-set", str(choice.check_set)] if choice.check_set else []
             address = stack.enter_context(serving(bundle, options, logs.with_suffix(".server.log")))
             arguments += ["--server", address]
         device = stack.enter_context(

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from edgetta_cloud.dataset import Item
 from edgetta_shared.errors import EdgettaError
 from edgetta_sim.corruptions import COMMON, Corruption
-from edgetta_sim.dataset import Item
 from edgetta_sim.drift import TARGETS, drift_path
 from edgetta_sim.plan import Plan
 from edgetta_sim.stream import MAX_FRAMES, Shot, Studio
@@ -27,25 +27,24 @@ def plan_shots(
     if (plan.frames or len(items)) * visits * max(len(names), len(datasets)) > MAX_FRAMES:
         raise EdgettaError(f"a stream has at most {MAX_FRAMES:,} frames; lower --frames")
 
-    def shuffled(pool: Sequence[Item]) -> list[Item]:
-        count = plan.frames or len(pool)
-        passes = [rng.permutation(len(pool)) for _ in range(-(-count // len(pool)))]
-        return [pool[index] for index in np.concatenate(passes)[:count]]
+    def one_pass(pool: Sequence[Item]) -> list[Item]:
+        return shuffled(pool, plan.frames or len(pool), rng)
 
     def shot(segment: str, item: Item, *applied: Corruption) -> Shot:
-        return Shot(segment, item, applied, int(rng.integers(2**31)), plan.scenario in TARGETS)
+        drifts = plan.scenario in TARGETS
+        return Shot(segment, item, applied, int(rng.integers(2**31)), drifts / 8, flip=drifts)
 
     if plan.scenario == "folders":
-        return [shot(name, item) for name, dataset in datasets for item in shuffled(dataset)]
+        return [shot(name, item) for name, dataset in datasets for item in one_pass(dataset)]
     if plan.scenario == "mixed":
         picks = (corruptions[rng.integers(len(corruptions))] for _ in range(MAX_FRAMES))
-        return [shot("mixed", item, next(picks)) for item in shuffled(items)]
+        return [shot("mixed", item, next(picks)) for item in one_pass(items)]
     shots = []
     if plan.scenario in TARGETS:
         if len(names) < 2:
             raise EdgettaError("drift needs two corruptions or more")
         for first, second in pairwise(names):
-            order = shuffled(items)
+            order = one_pass(items)
             path = drift_path(first, second, TARGETS[plan.scenario], items, studio, rng)
             for place, item in enumerate(order):
                 shots.append(
@@ -54,15 +53,21 @@ def plan_shots(
         return shots
     for visit in range(1, visits + 1):
         for corruption in corruptions:
-            order = shuffled(items)
+            order = one_pass(items)
             if plan.scenario == "label-shift":
-                order = _class_by_class(order, rng)
+                order = class_by_class(order, rng)
             segment = f"{corruption.name} {visit}" if visits > 1 else corruption.name
             shots += [shot(segment, item, corruption) for item in order]
     return shots
 
 
-def _class_by_class(items: list[Item], rng: np.random.Generator) -> list[Item]:
+def shuffled(pool: Sequence[Item], count: int, rng: np.random.Generator) -> list[Item]:
+    """Each image comes once before any comes again."""
+    passes = [rng.permutation(len(pool)) for _ in range(max(1, -(-count // len(pool))))]
+    return [pool[index] for index in np.concatenate(passes)[:count]]
+
+
+def class_by_class(items: list[Item], rng: np.random.Generator) -> list[Item]:
     if any(item.label is None for item in items):
         raise EdgettaError("label-shift needs labels: class folders, or a labels.csv")
     ranks = {label: rng.random() for label in dict.fromkeys(item.label for item in items)}

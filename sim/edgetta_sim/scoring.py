@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgetta_shared.tables import aligned
 from edgetta_sim.stream import Stream
 from edgetta_sim.trace import Trace
 
@@ -29,7 +31,7 @@ class Score:
     """In per cent, over all the frames."""
     segment_accuracy: list[float]
     uploaded_share: float
-    totals: dict[str, int]
+    totals: dict[str, Any]
     curves: dict[str, Curve]
 
 
@@ -119,7 +121,4 @@ def table(results: Results) -> list[list[str]]:
 
 
 def text_table(results: Results) -> str:
-    rows = table(results)
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-    return "\n".join([f"In per cent: {results.scored_by}", *lines])
+    return f"In per cent: {results.scored_by}\n{aligned(table(results))}"

@@ -18,7 +18,7 @@ from edgetta_sim.plan import Plan
 def source_bundle(recipe: Recipe, plan: Plan, scratch: Path) -> Bundle:
     spoil = {"noisy-source": _add_noise, "permuted-source": _permute_classes}.get(plan.scenario)
     if Path(recipe.model, MANIFEST).exists():
-        if spoil or replace(recipe, images=None) != Recipe(model=recipe.model):
+        if spoil or recipe != Recipe(model=recipe.model):
             raise EdgettaError(
                 "a bundle cannot be changed: for this scenario or these options, give the model"
             )

@@ -1,5 +1,6 @@
 """The real device and the real learner, in one process on a virtual clock."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
@@ -8,38 +9,55 @@ from edgetta_cloud.engine import Engine
 from edgetta_cloud.learner import Learner
 from edgetta_edge.device import Device
 from edgetta_edge.port import Offline, Port
-from edgetta_edge.records import Settings
+from edgetta_edge.records import Answer, Settings
 from edgetta_shared.bundle import Bundle
 from edgetta_sim.arms import Timing
-from edgetta_sim.progress import progress
-from edgetta_sim.stream import Stream
 from edgetta_sim.trace import Trace
 from edgetta_sim.virtual import Clock, VirtualLink, VirtualWorker
 
 
+class VirtualDevice:
+    """A learner is reached over a virtual link."""
+
+    def __init__(
+        self,
+        name: str,
+        bundle: Bundle,
+        settings: Settings,
+        server: Learner | Port | None,
+        timing: Timing,
+    ) -> None:
+        self._preprocessing, self._timing = bundle.manifest.preprocessing, timing
+        self._clock = Clock()
+        self._worker = VirtualWorker(self._clock, timing)
+        if isinstance(server, Learner):
+            server = VirtualLink(self._clock, timing, bundle, server, settings, name)
+        self.device = Device(bundle, settings, server or Offline(), self._worker)
+        self._trace = Trace(name)
+
+    def show(self, image: bytes) -> Answer:
+        self._worker.tick()
+        answer = self.device.predict(self._preprocessing.frame(image))
+        self._trace.add(answer.class_index, answer.entropy, self.device.diagnostics())
+        self._clock.now_s += 1 / self._timing.fps
+        return answer
+
+    def trace(self) -> Trace:
+        self._trace.totals = asdict(self.device.summary())
+        return self._trace
+
+
 def run_split(
     name: str,
-    stream: Stream,
+    images: Iterable[bytes],
     bundle: Bundle,
     settings: Settings,
     engine: Engine | None,
     timing: Timing,
     seed: int,
 ) -> Trace:
-    """Without an engine there is no server."""
-    clock = Clock()
-    worker = VirtualWorker(clock, timing)
-    port: Port = Offline()
-    if engine:
-        port = VirtualLink(
-            clock, timing, bundle, Learner(engine, name, np.random.default_rng(seed))
-        )
-    device = Device(bundle, settings, port, worker)
-    trace = Trace(name)
-    for index, image in enumerate(progress(stream, name)):
-        clock.now_s = index / timing.fps
-        worker.tick()
-        answer = device.predict(bundle.manifest.preprocessing.frame(image))
-        trace.add(answer.class_index, answer.entropy, device.diagnostics())
-    trace.totals = asdict(device.summary())
-    return trace
+    learner = Learner(engine, name, np.random.default_rng(seed)) if engine else None
+    device = VirtualDevice(name, bundle, settings, learner, timing)
+    for image in images:
+        device.show(image)
+    return device.trace()

@@ -4,25 +4,27 @@ import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 import numpy as np
 from PIL import Image
 
+from edgetta_cloud.dataset import Item
 from edgetta_shared import images
 from edgetta_shared.arrays import Pixels
 from edgetta_shared.errors import EdgettaError, FrameError
 from edgetta_shared.preprocessing import Preprocessing
 from edgetta_shared.runtime import AnswerModel
 from edgetta_sim.corruptions import Corruption
-from edgetta_sim.dataset import Item
 from edgetta_sim.jpeg import jpeg
 from edgetta_sim.progress import progress
 
 log = logging.getLogger("edgetta.sim")
 
 MAX_FRAMES = 1_000_000
+
+Blank = Literal["black", "white", "noise"]
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,12 @@ class Shot:
     item: Item
     corruptions: tuple[Corruption, ...]
     seed: int
-    jitter: bool = False
-    """Give it a random crop and flip first."""
+    jitter: float = 0.0
+    """First crop away this share of each side, at random."""
+    flip: bool = False
+    """And with that, mirror it half of the time."""
+    blank: Blank | None = None
+    """In place of the image."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,11 @@ class Studio:
         label = shot.item.label
         if label is None:
             label = int(self.frozen.logits(pixels).argmax())
+        if shot.blank:
+            low, high = {"black": (0, 1), "white": (255, 256), "noise": (0, 256)}[shot.blank]
+            pixels = np.random.default_rng(shot.seed).integers(low, high, pixels.shape, np.uint8)
         if shot.jitter:
-            pixels = _jittered(pixels, np.random.default_rng(shot.seed))
+            pixels = _jittered(pixels, shot)
         for corruption in shot.corruptions:
             pixels = corruption.apply(pixels, shot.seed)
         return pixels, label
@@ -108,9 +117,9 @@ class Stream:
         self._file.close()
 
 
-def _jittered(pixels: Pixels, rng: np.random.Generator) -> Pixels:
-    height, width, _ = pixels.shape
-    left, top = rng.uniform(0, 1 / 8, 2) * (width, height)
-    box = (left, top, left + width * 7 / 8, top + height * 7 / 8)
+def _jittered(pixels: Pixels, shot: Shot) -> Pixels:
+    (height, width, _), rng = pixels.shape, np.random.default_rng(shot.seed)
+    left, top = rng.uniform(0, shot.jitter, 2) * (width, height)
+    box = (left, top, left + width * (1 - shot.jitter), top + height * (1 - shot.jitter))
     view = np.asarray(Image.fromarray(pixels).resize((width, height), box=box))
-    return view[:, ::-1].copy() if rng.random() < 0.5 else view
+    return view[:, ::-1].copy() if shot.flip and rng.random() < 0.5 else view

@@ -6,12 +6,16 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any, TypeVar
 
-from edgetta_cloud.learner import Learner
-from edgetta_edge.port import Outgoing, costs_credit, encode_and_count
-from edgetta_edge.records import Traffic
+from edgetta_cloud.learner import Learner, Lesson
+from edgetta_cloud.session import Session
+from edgetta_edge.budget import Budget
+from edgetta_edge.channel import Channel
+from edgetta_edge.port import Outgoing
+from edgetta_edge.records import Settings
 from edgetta_edge.review import Reviewer
+from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_shared.bundle import Bundle
-from edgetta_shared.messages import UPLOAD_CREDIT, Credit, Down, Snapshot, Welcome
+from edgetta_shared.messages import UPLOAD_CREDIT, Down, Hello, News, Ready, Up, Upload
 from edgetta_shared.runtime import AnswerModel
 from edgetta_shared.wire import Wire, size_bytes
 from edgetta_sim.arms import Timing
@@ -22,6 +26,9 @@ T = TypeVar("T")
 class Clock:
     def __init__(self) -> None:
         self.now_s = 0.0
+
+    def __call__(self) -> float:
+        return self.now_s
 
 
 class VirtualWorker(Executor):
@@ -68,45 +75,62 @@ class _Lane:
 class VirtualLink:
     """Joins a device to a learner. Every message goes through protobuf, as on a real link."""
 
-    def __init__(self, clock: Clock, timing: Timing, bundle: Bundle, learner: Learner) -> None:
-        self.traffic = Traffic()
-        self._clock, self._timing, self._learner = clock, timing, learner
+    def __init__(
+        self,
+        clock: Clock,
+        timing: Timing,
+        bundle: Bundle,
+        learner: Learner,
+        settings: Settings,
+        device: str = "device",
+    ) -> None:
+        self._clock, self._timing, self._learner, self._device = clock, timing, learner, device
         self._wire = Wire(bundle)
+        budget = Budget(settings.max_kbps, settings.max_daily_mb, None, clock, clock)
+        self._channel = Channel(bundle, budget)
+        self.traffic, self.has_credit = self._channel.traffic, self._channel.has_credit
         self._up, self._down = _Lane(timing), _Lane(timing)
-        self._coming: deque[tuple[float, int, Down]] = deque()
+        self._coming: deque[tuple[float, pb.Down]] = deque()
         self._learner_free_s = 0.0
-        self._credit = 0
-        self._reply(Welcome(UPLOAD_CREDIT))
-
-    def has_credit(self) -> bool:
-        return self._credit > 0
+        hello = Hello(bundle.fingerprint, device, "group")
+        self._session = Session(hello)
+        self._channel.begin(lambda: hello)
+        self._reply(self._session.welcome(UPLOAD_CREDIT))
 
     def send(self, message: Outgoing) -> None:
-        self._credit -= costs_credit(message)
-        encoded = encode_and_count(message, self._wire, self.traffic)
-        arrival_s = self._up.arrival_s(self._clock.now_s, size_bytes(encoded))
-        self._learner_free_s = max(self._learner_free_s, arrival_s)
-        version = self._learner.checkpoint.version
-        self._learner.handle("device", self._wire.decode_up(encoded))
-        for snapshot in self._learner.checkpoint.newer_than(version):
-            if snapshot.adaptation and snapshot.adaptation.steps:
-                self._learner_free_s += self._timing.step_s
-            self._reply(snapshot)
-        if costs_credit(message):
-            self._reply(Credit(1))
+        self._channel.send(message)
+        self._carry()
 
-    def receive(self) -> Iterator[Snapshot]:
+    def receive(self) -> Iterator[News]:
         while self._coming and self._coming[0][0] <= self._clock.now_s:
-            _, size, message = self._coming.popleft()
-            self.traffic.bytes_down += size
-            match message:
-                case Welcome(uploads) | Credit(uploads):
-                    self._credit += uploads
-                case Snapshot():
-                    yield message
+            self._channel.take(self._coming.popleft()[1])
+        self._carry()
+        return self._channel.receive()
+
+    def _carry(self) -> None:
+        session = self._session
+        while encoded := self._channel.next_up():
+            arrival_s = self._up.arrival_s(self._clock.now_s, size_bytes(encoded))
+            self._learner_free_s = max(self._learner_free_s, arrival_s)
+            self._take(self._wire.decode_up(encoded))
+        self._learner_free_s = max(self._learner_free_s, self._clock.now_s)
+        while snapshot := session.next_snapshot(self._learner.checkpoint):
+            self._reply(snapshot)
+        if credit := session.credit(UPLOAD_CREDIT):
+            self._reply(credit)
+
+    def _take(self, message: Up) -> None:
+        learner, batches = self._learner, self._learner.batches
+        if isinstance(message, Ready):
+            self._session.ready = True
+        if isinstance(message, Lesson) and (reply := learner.handle(self._device, message)):
+            self._reply(reply)
+        if isinstance(message, Upload):
+            self._session.spend()
+            self._session.taken()
+        self._learner_free_s += self._timing.step_s * (learner.batches - batches)
 
     def _reply(self, message: Down) -> None:
         encoded = self._wire.encode_down(message)
-        size = size_bytes(encoded)
-        arrival_s = self._down.arrival_s(self._learner_free_s, size)
-        self._coming.append((arrival_s, size, self._wire.decode_down(encoded)))
+        arrival_s = self._down.arrival_s(self._learner_free_s, size_bytes(encoded))
+        self._coming.append((arrival_s, encoded))

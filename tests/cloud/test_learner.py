@@ -32,7 +32,7 @@ def fresh(engine, **options):
 
 
 def test_a_reset_leaves_nothing_behind(engine, feed):
-    learner = feed(fresh(engine), 40)
+    learner = feed(fresh(engine), 44)
     learner.handle("device", Alarm(0, "test"))
     assert (learner.tracks, len(learner.replay)) == ([], 0)
     assert [snapshot.adaptation for snapshot in learner.checkpoint.snapshots] == [None]
@@ -43,7 +43,7 @@ def test_a_reset_leaves_nothing_behind(engine, feed):
 
 
 def test_fifty_alarms_cause_one_reset_and_stale_samples_nothing(engine, feed):
-    learner = feed(fresh(engine), 32)
+    learner = feed(fresh(engine), 16)
     for device in range(50):
         learner.handle(f"device{device}", Alarm(0, "test"))
     feed(learner, 64, generation=0)
@@ -75,10 +75,10 @@ def test_what_cannot_be_stored_is_not_published(engine, feed):
 
 
 def test_it_goes_on_from_a_checkpoint(engine, feed):
-    before = feed(fresh(engine), 48)
+    before = feed(fresh(engine), 24)
     after = fresh(engine, checkpoint=before.checkpoint)
     assert np.array_equal(after.tracks[0].state.theta, before.tracks[0].published.theta)
-    (snapshot,) = feed(after, 16).checkpoint.snapshots
+    (snapshot,) = feed(after, 8).checkpoint.snapshots
     assert (snapshot.version, snapshot.adaptation.steps) == (4, 4)
 
 
@@ -112,7 +112,7 @@ def test_conditions_are_kept_apart_and_bounded(engine, bundle, condition):
 
 
 def test_a_broken_sample_leaves_the_others(engine, feed, condition):
-    learner = feed(fresh(engine), 15)
+    learner = feed(fresh(engine), 7)
     with pytest.raises(FrameError):
         learner.handle("device", Sample(0, condition, b"junk"))
     assert feed(learner, 1).checkpoint.version == 1

@@ -6,7 +6,7 @@ import pytest
 from edgetta_edge import review
 from edgetta_edge.port import Selected
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.messages import Ack, Adaptation, Alarm, Moments, Snapshot
+from edgetta_shared.messages import Adaptation, Alarm, Moments, Refusal, Snapshot
 from rig import Mailbox, Rig, collapsed_theta, condition_of
 
 
@@ -31,7 +31,7 @@ def test_the_server_adds_to_what_statistics_give(bundle, engine, shots):
 @pytest.mark.parametrize(("corruption", "digit"), [(None, None), (None, 1), ("impulse_noise", 1)])
 def test_it_keeps_quiet_on_clean_frames_and_on_one_subject(bundle, shots, corruption, digit):
     port = Mailbox()
-    answers = Rig(bundle, port=port).show(shots(corruption, 600, digit))
+    answers = Rig(bundle, port=port, class_prior=False).show(shots(corruption, 600, digit))
     assert {answer.serving for answer in answers} == {"source"}
     assert port.sent == []
 
@@ -48,8 +48,8 @@ def test_a_known_condition_is_back_within_32_frames(bundle, engine, noisy, shots
     rig.show(noisy[:400] + shots("contrast", 400))
     rig.show(noisy[400:431])
     learned = rig.learner.tracks[0].published
-    assert rig.device.serving.adaptation.steps == learned.steps > 0
-    assert np.array_equal(rig.device.serving.adaptation.theta, learned.theta)
+    assert rig.device.stage.entry.adaptation.steps == learned.steps > 0
+    assert np.allclose(rig.device.stage.entry.adaptation.theta, learned.theta, rtol=1e-3, atol=1e-6)
 
 
 def test_a_snapshot_for_another_condition_is_not_served(bundle, healthy, shots):
@@ -72,7 +72,7 @@ def test_versions_never_go_back(bundle, healthy, noisy):
     port = Mailbox()
     port.inbox = [Snapshot(version, 0, healthy) for version in (5, 4, 5)]
     assert Rig(bundle, port=port).show(noisy[:1])[0].version == 5
-    assert [bool(ack.refusal) for ack in port.of(Ack)] == [False, True, True]
+    assert [refusal.version for refusal in port.of(Refusal)] == [4, 5]
 
 
 def test_after_a_collapse_only_a_new_generation_is_accepted(bundle, healthy, noisy):
@@ -84,7 +84,7 @@ def test_after_a_collapse_only_a_new_generation_is_accepted(bundle, healthy, noi
 
     port.sent, port.inbox = [], [Snapshot(2, 0, healthy)]
     assert rig.accuracy(noisy[300:500]) > 0.7
-    assert "collapsed" in port.of(Ack)[0].refusal
+    assert "collapsed" in port.of(Refusal)[0].reason
     assert port.of(Selected) == []
 
     port.inbox = [Snapshot(3, 1, None), Snapshot(4, 0, healthy), Snapshot(5, 1, healthy)]
@@ -114,7 +114,7 @@ def test_a_snapshot_that_overflows_never_answers(bundle, noisy):
 
 
 def test_a_failed_background_job_costs_no_frame(bundle, noisy, monkeypatch, caplog):
-    rig = Rig(bundle)
+    rig = Rig(bundle, class_prior=False)
     with monkeypatch.context() as patch:
         patch.setattr(review, "StatisticsModel", lambda *_: 1 / 0)
         assert {answer.serving for answer in rig.show(noisy[:100])} == {"source"}

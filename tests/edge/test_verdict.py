@@ -28,6 +28,8 @@ def test_noise_in_the_unlikely_classes_is_not_variety():
 
 def test_without_batch_norm_it_goes_by_the_entropy_on_clean_frames():
     sure, unsure = answers(1000, margin=14), answers(1000, margin=7)
-    assert judge_by_entropy(unsure, None).adapt
-    assert not judge_by_entropy(sure, None).adapt
-    assert not judge_by_entropy(unsure, clean_uncertainty=0.6).adapt
+    assert judge_by_entropy(unsure, 0.22).adapt
+    assert not judge_by_entropy(sure, 0.22).adapt
+    assert not judge_by_entropy(unsure, 0.85).adapt
+    one_subject = unsure + 2 * RNG.normal(size=1000)
+    assert "too few classes" in judge_by_entropy(one_subject, 0.22).reason

@@ -6,9 +6,8 @@ import pytest
 from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_shared.condition import MEASURES, Condition
 from edgetta_shared.errors import EdgettaError, MessageError
-from edgetta_shared.messages import Adaptation, Checkpoint, Hello, Moments, Snapshot
+from edgetta_shared.messages import Adaptation, Hello, Moments, Snapshot
 from edgetta_shared.norms import Statistics
-from edgetta_shared.store import CheckpointFile, StateFolder
 from edgetta_shared.transport import check_address
 from edgetta_shared.wire import Wire
 
@@ -20,34 +19,23 @@ def adaptation(bundle):
     return Adaptation(CONDITION, bundle.source_theta + 1, bundle.source_statistics, 7, 0.5)
 
 
-def test_a_checkpoint_comes_back_whole(bundle, adaptation, tmp_path):
-    with StateFolder(tmp_path) as state:
-        file = CheckpointFile(state, bundle, "group")
-        file.save(Checkpoint(9, 2, True, (Snapshot(8, 2, None), Snapshot(9, 2, adaptation))))
-        loaded = file.load()
-    assert (loaded.version, loaded.generation, loaded.alarmed) == (9, 2, True)
-    reset, snapshot = loaded.snapshots
-    assert reset == Snapshot(8, 2, None)
-    assert (snapshot.adaptation.steps, snapshot.adaptation.gate) == (7, 0.5)
-    assert np.array_equal(snapshot.adaptation.theta, adaptation.theta)
-    assert np.array_equal(snapshot.adaptation.statistics.variance, adaptation.statistics.variance)
-    assert np.array_equal(snapshot.adaptation.condition.mean, CONDITION.mean)
-
-
-def test_a_damaged_checkpoint_is_set_aside(bundle, tmp_path, caplog):
-    with StateFolder(tmp_path) as state:
-        file = CheckpointFile(state, bundle, "group")
-        file.save(Checkpoint(9, 2))
-        damaged = file.path.read_bytes()[:-1]
-        file.path.write_bytes(damaged)
-        assert file.load() == Checkpoint()
-    assert "checksum" in caplog.text
-    assert [path.read_bytes() for path in file.path.parent.iterdir()] == [damaged]
-
-
-def test_a_state_folder_has_one_user(tmp_path):
-    with StateFolder(tmp_path), pytest.raises(EdgettaError, match="another process"):
-        StateFolder(tmp_path).__enter__()
+def test_snapshots_are_halved_only_where_that_loses_little_and_then_stay_the_same(
+    bundle, adaptation
+):
+    wire, source = Wire(bundle), adaptation.statistics
+    extreme = Statistics(source.mean + 1234.5678, source.variance / 1e4)
+    for statistics, theta, most_bytes in (
+        (source, adaptation.theta, 0.6 * wire.max_snapshot_bytes),
+        (extreme, adaptation.theta * 1e6, wire.max_snapshot_bytes),
+    ):
+        sent = wire.encode_snapshot(Snapshot(1, 0, Adaptation(CONDITION, theta, statistics)))
+        back = wire.decode_snapshot(sent).adaptation
+        assert sent.ByteSize() <= most_bytes
+        assert np.allclose(back.theta, theta, rtol=1e-3)
+        assert (
+            np.abs(back.statistics.mean - statistics.mean) < 0.05 * statistics.variance**0.5
+        ).all()
+        assert wire.encode_snapshot(Snapshot(1, 0, back)) == sent
 
 
 def test_unfit_snapshots_are_refused(bundle, adaptation):
@@ -55,7 +43,7 @@ def test_unfit_snapshots_are_refused(bundle, adaptation):
     for change, message in (
         ({"theta": theta[:-1]}, "should have"),
         ({"theta": theta * np.nan}, "not finite"),
-        ({"statistics": replace(statistics, variance=-statistics.variance)}, "out of range"),
+        ({"statistics": replace(statistics, variance=statistics.variance * np.inf)}, "not finite"),
         ({"condition": replace(CONDITION, frames=0)}, "no frames"),
     ):
         with pytest.raises(MessageError, match=message):
@@ -69,7 +57,6 @@ def test_unfit_uploads_are_refused(bundle):
     for message, reason in (
         (Hello("", "device", "../up"), "not a valid group name"),
         (Hello("", "line\n", "group"), "not a valid device id"),
-        (Hello("", "device", "group", version=2**64 - 1), "out of range"),
         (Moments(0, CONDITION, replace(bundle.source_statistics, frames=1)), "16 frames"),
     ):
         with pytest.raises(MessageError, match=reason):

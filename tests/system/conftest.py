@@ -1,12 +1,18 @@
 import asyncio
+import os
 import queue
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
-from edgetta_cloud import groups
+import isolated
+from edgetta_cloud import group
+from edgetta_cloud.backend import local_backend
+from edgetta_cloud.limits import Limits
 from edgetta_cloud.server import listening
+from edgetta_sim.rehearsal import FPS, write_frames
+from ray_cluster import Cluster
 
 
 @pytest.fixture
@@ -14,18 +20,21 @@ def serve_here(monkeypatch):
     """Start the real gRPC server on a thread, so that a test can also look at its learners."""
     learners = []
 
-    class Seen(groups.Learner):
+    class Seen(group.Learner):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             learners.append(self)
 
-    monkeypatch.setattr(groups, "Learner", Seen)
+    monkeypatch.setattr(group, "Learner", Seen)
 
-    def start(engine):
+    def start(engine, state=None, authority=None, **limits):
         addresses, stop = queue.Queue(), threading.Event()
 
         async def main():
-            async with listening(engine, "127.0.0.1:0", None) as address:
+            async with (
+                local_backend(engine, state, Limits(**limits)) as backend,
+                listening(backend, "127.0.0.1:0", authority) as address,
+            ):
                 addresses.put(address)
                 await asyncio.to_thread(stop.wait)
 
@@ -37,3 +46,18 @@ def serve_here(monkeypatch):
 
     with ExitStack() as stack:
         yield start
+
+
+@pytest.fixture(scope="session")
+def endless_folder(noisy, tmp_path_factory):
+    """Frames enough for ten minutes."""
+    images = [image for image, _ in noisy]
+    return write_frames(tmp_path_factory.mktemp("endless") / "frames", images, 600 * FPS)
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory):
+    if not os.environ.get(isolated.MARK):
+        pytest.skip("Ray runs only in the network namespace of `make test-cluster`")
+    with closing(Cluster(tmp_path_factory.mktemp("ray"))) as cluster:
+        yield cluster

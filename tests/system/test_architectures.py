@@ -10,7 +10,9 @@ from edgetta_cloud.network import to_numpy
 from edgetta_cloud.prepare import prepare
 from edgetta_cloud.recipe import Recipe
 from edgetta_edge import Client, Settings, review
+from edgetta_edge.novelty import Novelty
 from edgetta_edge.verdict import Verdict
+from edgetta_shared.entropy import relative_error
 from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim.bench.photos import sample_crops
 from rig import show_until, wait_for
@@ -22,12 +24,14 @@ from rig import show_until, wait_for
     [
         "timm/resnet50.tv_in1k",
         "timm/mobilenetv3_large_100.ra_in1k",
+        "microsoft/resnet-50",
         "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
     ],
 )
 def test_after_an_update_the_device_gives_the_learners_logits(
     model, serve_here, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(Novelty, "passes", lambda *_: True)
     # Crops of three photos are too few subjects for the device to adapt of its own accord.
     for judge in ("judge_by_probe", "judge_by_entropy"):
         monkeypatch.setattr(review, judge, lambda *_: Verdict(True, "test"))
@@ -37,19 +41,19 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     address, learners = serve_here(engine)
     shots = [(pixels, 0) for pixels in sample_crops(32, 224, 224)]
     with Client(server=address, settings=Settings(upload_fraction=0.5, precision="fp32")) as client:
-        device = client._device
-        show_until(client, shots, lambda _: client.summary().uploaded_frames >= 16, 200)
-        monkeypatch.setattr(device._selector, "select", lambda *_: False)
+        device = client._installed.device
+        show_until(client, shots, lambda _: client.summary().uploaded_frames >= 8, 200)
+        monkeypatch.setattr(device.adapter._selector, "select", lambda *_: False)
         (snapshot,) = wait_for(lambda: learners[0].checkpoint.snapshots, 200)
         show_until(client, shots, lambda answer: answer.serving == "cloud", 200)
         pixels = np.stack([image for image, _ in shots[:4]])
-        on_device = np.array([device.model.logits(frame) for frame in pixels])
+        on_device = np.array([device.stage.model.logits(frame) for frame in pixels])
 
     track, network = learners[0].tracks[0], engine.network
     assert track.state.steps == snapshot.version == 1
     on_server = to_numpy(
         network(network.tensor(pixels), track.state.theta, track.statistics).logits
     )
-    assert np.abs(on_device - on_server).max() < 2e-3
+    assert relative_error(on_server, on_device) < 0.01  # snapshots are in half precision
     unlearned = AnswerModel(bundle, Runtime(), statistics=track.statistics).logits(pixels[0])
-    assert np.abs(on_device[0] - unlearned).max() > 2e-2
+    assert relative_error(unlearned[None], on_device[:1]) > 0.02

@@ -14,17 +14,9 @@ from PIL import Image
 
 from edgetta_edge import Client
 from edgetta_sim.processes import running, serving
-from rig import accuracy, show_until, wait_for
+from rig import accuracy, call, command, show_until, wait_for
 
 ROOT = Path(__file__).parents[2]
-
-
-def call(*arguments):
-    return subprocess.run(list(map(str, arguments)), capture_output=True, text=True, timeout=200)
-
-
-def command(name, *arguments):
-    return call(Path(sys.executable).with_name(f"edgetta-{name}"), *arguments)
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +39,16 @@ def test_a_device_recovers_over_grpc(server, noisy, noisy_folder, tmp_path):
     assert min(summary["bytes_up"], summary["bytes_down"], summary["updates_applied"]) > 0
 
 
-def test_the_load_script_drives_a_server(server):
+def test_the_load_script_drives_a_server(server, digit_folder):
     script = ROOT / "scripts/simulate_streams.py"
-    options = ["--devices", 6, "--groups", 2, "--samples-per-s", 20, "--duration-s", 3]
+    options = ["--devices", 6, "--groups", 2, "--samples-per-s", 20, "--duration-s", 5]
+    options += ["--whole-devices", 1, "--images", digit_folder, "--corruption", "impulse_noise"]
     report = json.loads(call(sys.executable, script, "--server", server, *options).stdout)
     assert report["devices_connected"] == report["devices_updated"] == 6
-    assert 0 < report["samples_sent"] <= 6 * 20 * 3
+    assert 0 < report["samples_sent"] <= 6 * 20 * 5
+    assert (report["streams_lost"], report["starved_groups"]) == (0, 0)
+    (whole,) = report["whole_devices"]
+    assert whole["accuracy"] > whole["frozen_accuracy"]
 
 
 def test_a_restarted_server_goes_on_where_it_was(bundle, noisy, tmp_path):

@@ -9,11 +9,11 @@ import grpc
 import numpy as np
 import pytest
 
-from edgetta_cloud import groups, learner
-from edgetta_edge import Client, EdgettaError, FrameError, Settings, device
+from edgetta_cloud import learner
+from edgetta_edge import Client, EdgettaError, FrameError, Settings, adapter
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
 from edgetta_shared import runtime
-from edgetta_shared.messages import UPLOAD_CREDIT, Ack, Hello, Sample
+from edgetta_shared.messages import UPLOAD_CREDIT, Hello, Moments, Ready, Sample
 from edgetta_shared.recovery import EntropyWatch
 from edgetta_shared.transport import CHANNEL_OPTIONS
 from edgetta_shared.wire import Wire
@@ -26,14 +26,17 @@ class Blind(EntropyWatch):
 
 
 @pytest.mark.parametrize(
-    ("blind", "witness"), [(learner, "saw a collapse"), (device, "EMA entropy")]
+    ("blind", "witness"), [(learner, "saw a collapse"), (adapter, "EMA entropy")]
 )
 def test_a_collapse_is_undone_when_only_one_side_can_see_it(
     bundle, engine, noisy, serve_here, monkeypatch, caplog, blind, witness
 ):
-    monkeypatch.setattr(blind, "EntropyWatch", Blind)
-    if blind is device:  # or else it would stop uploading, and the server would see nothing
-        monkeypatch.setattr(device, "_LEAST_UPLOAD_VARIETY", 0)
+    if blind is learner:
+        monkeypatch.setattr(learner.Learner, "_collapse", lambda *_: None)
+    else:
+        monkeypatch.setattr(adapter, "EntropyWatch", Blind)
+        # Or else it would stop uploading, and the server would see nothing.
+        monkeypatch.setattr(adapter, "_LEAST_UPLOAD_VARIETY", 0)
     address, learners = serve_here(engine)
     with Client(server=address) as client:
         show_until(client, noisy, lambda answer: answer.serving == "cloud")
@@ -104,11 +107,9 @@ def test_a_stuck_learner_holds_up_no_frame_and_gets_a_bounded_backlog(
     address, _ = serve_here(engine)
     try:
         with Client(server=address) as client:
-            show_until(
-                client, noisy, lambda _: client.summary().uploaded_frames >= 15 + UPLOAD_CREDIT
-            )
+            show_until(client, noisy, lambda _: client.summary().uploaded_frames >= UPLOAD_CREDIT)
             assert len([client.predict(image) for image, _ in noisy]) == len(noisy)
-            assert client.summary().uploaded_frames == 15 + UPLOAD_CREDIT
+            assert client.summary().uploaded_frames <= 7 + UPLOAD_CREDIT
     finally:
         release.set()
 
@@ -122,23 +123,24 @@ def status_after(address, bundle, *messages):
 
 
 def test_bad_streams_get_a_named_status(bundle, engine, noisy, serve_here, monkeypatch):
-    address, _ = serve_here(engine)
+    address, _ = serve_here(engine, max_groups=1)
     hello = Hello(bundle.fingerprint, "device", "group")
     junk = Sample(0, condition_of(bundle, noisy[:16]), b"junk")
+    source = bundle.source_statistics
+    nan = replace(source, mean=source.mean * np.nan, frames=16)
     for messages, status in (
-        ([Ack(1)], "INVALID_ARGUMENT"),
+        ([Ready()], "INVALID_ARGUMENT"),
         ([replace(hello, group="../x")], "INVALID_ARGUMENT"),
         ([hello, junk], "INVALID_ARGUMENT"),
         ([replace(hello, fingerprint="other")], "FAILED_PRECONDITION"),
         ([replace(hello, protocol=99)], "FAILED_PRECONDITION"),
         ([hello], "OK"),
+        ([replace(hello, group="second")], "RESOURCE_EXHAUSTED"),
+        ([replace(hello, version=2**64 - 1)], "INVALID_ARGUMENT"),
+        ([hello, replace(junk, image=bytes(10**6))], "RESOURCE_EXHAUSTED"),
+        ([hello, Moments(0, junk.condition, nan)], "INVALID_ARGUMENT"),
     ):
         assert status_after(address, bundle, *messages) == status
-
-    monkeypatch.setattr(groups, "MAX_GROUPS", 1)
-    with Client(server=address) as client:  # it takes the place of the idle group
-        show_until(client, noisy, lambda answer: answer.version)
-        assert status_after(address, bundle, hello) == "RESOURCE_EXHAUSTED"
 
 
 def test_a_device_boots_offline_from_its_state(bundle, engine, noisy, serve_here, tmp_path):

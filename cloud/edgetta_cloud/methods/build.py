@@ -9,11 +9,12 @@ from edgetta_cloud.methods.gated_sam import GatedSam
 from edgetta_cloud.methods.resets import Asr, Periodic
 from edgetta_cloud.methods.rmemsafe import RMemSafe
 from edgetta_cloud.methods.roid import Roid
-from edgetta_cloud.methods.sar import Sar
+from edgetta_cloud.methods.sar import FastSar, Sar
 from edgetta_cloud.network import Network
 
 _PLAIN: dict[str, Callable[[Network], Method]] = {
     "sar": Sar,
+    "fast-sar": FastSar,
     "roid": Roid,
     "tent": Tent,
     "eta": Eta,

@@ -1,11 +1,12 @@
 """The methods and their options by name. Commands read this without importing torch."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, get_args
 
 from edgetta_shared.errors import EdgettaError
 
-MethodName = Literal["gated-sam", "sar", "roid", "rmemsafe", "tent", "eta", "stats"]
+MethodName = Literal["gated-sam", "sar", "fast-sar", "roid", "rmemsafe", "tent", "eta", "stats"]
 ResetName = Literal["collapse", "asr", "periodic", "none"]
 
 
@@ -15,6 +16,7 @@ class MethodChoice:
     reset: ResetName = "collapse"
     """`asr` and `periodic` come on top of collapse recovery. `none` is for ablations."""
     teacher: str | None = None
+    check_set: Path | None = None
     gate: bool = True
     sharpness: bool = True
 

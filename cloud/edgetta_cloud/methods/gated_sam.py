@@ -18,17 +18,17 @@ from edgetta_cloud.network import Network, Output
 
 
 class GatedSam(RMemSafe):
-    fresh = 16
-    replayed = 32
+    fresh = 8
+    replayed = 24
     # Long steps and their average learn sooner than momentum does, and with less noise.
     momentum = 0.0
     averaging = 0.5
     pull = 0.0  # the anchor alone holds θ near the source
-    radius = 0.05
-    first_stride = 0.01
+    radius = 0.02
+    first_stride = 0.006
     """The root mean square of the first step, as a share of the source's median scale."""
     largest_unit = 0.5  # a model with larger scales does not bear longer steps
-    halving_steps = 16
+    halving_steps = 48
     least_stride_share = 0.125
     teacher_weight = 30.0
     student_temperature = 3.0

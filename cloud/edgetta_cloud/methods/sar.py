@@ -9,11 +9,12 @@ import re
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from edgetta_cloud.methods.base import Batch, Method, State, Step
 from edgetta_cloud.methods.losses import entropy, reliable_entropy
 from edgetta_cloud.methods.steps import descend, gradient_of, sharpness_probe, variable
-from edgetta_cloud.network import Network
+from edgetta_cloud.network import Network, Output
 from edgetta_shared.norms import Layout, sizes
 
 RADIUS = 0.05
@@ -30,15 +31,20 @@ class Sar(Method):
     def step(self, state: State, batch: Batch, rng: np.random.Generator) -> Step:
         theta = variable(state.theta)
         output = self.network(batch.pixels, theta)
-        entropies, limit = entropy(output.logits), reliable_entropy(output.logits)
-        reliable = entropies < limit
+        entropies = entropy(output.logits)
+        reliable = entropies < reliable_entropy(output.logits)
         if not reliable.any():
             return Step(state, output)
-        ascent = self._learned * gradient_of(entropies[reliable].mean(), theta)
+        ascent = gradient_of(entropies[reliable].mean(), theta)
+        return self.finish(state, output, ascent, batch.pixels, reliable)
 
-        probe = sharpness_probe(state.theta, ascent, RADIUS)
-        entropies = entropy(self.network(batch.pixels, probe).logits)
-        reliable = reliable & (entropies < limit)
+    def finish(
+        self, state: State, output: Output, ascent: Tensor, pixels: Tensor, reliable: Tensor
+    ) -> Step:
+        """Descend from the worst point nearby, on the samples that are still reliable there."""
+        probe = sharpness_probe(state.theta, self._learned * ascent, RADIUS)
+        entropies = entropy(self.network(pixels, probe).logits)
+        reliable = reliable & (entropies < reliable_entropy(output.logits))
         if not reliable.any():
             return Step(state, output)
         loss = entropies[reliable].mean()
@@ -49,6 +55,29 @@ class Sar(Method):
         collapse = f"SAR's EMA entropy, {ema:.3f}, is under {floor:.3f}" if ema < floor else None
         state = replace(descend(state, gradient, self._rate), ema_loss=ema)
         return Step(state, output, gradient, collapse)
+
+
+class FastSar(Sar):
+    """SAR with no backward pass for the samples that it rejects.
+
+    It is not exact under BatchNorm, through whose moments the rejected samples have a gradient.
+    The probe needs only a direction, so the surest few give it.
+    """
+
+    probe_samples = 8
+    least_samples = 16  # for sound moments; sizes go up by eights, so that few shapes occur
+
+    def step(self, state: State, batch: Batch, rng: np.random.Generator) -> Step:
+        output = self.network(batch.pixels, state.theta)
+        entropies = entropy(output.logits)
+        reliable = entropies < reliable_entropy(output.logits)
+        if not (count := int(reliable.sum())):
+            return Step(state, output)
+        order, theta = entropies.argsort(), variable(state.theta)
+        surest = self.network(batch.pixels[order[: self.probe_samples]], theta).logits
+        ascent = gradient_of(entropy(surest)[:count].mean(), theta)
+        kept = order[: max(self.least_samples, 8 * round(count / 8))]
+        return self.finish(state, output, ascent, batch.pixels[kept], reliable[kept])
 
 
 def _below_top(layout: Layout) -> np.ndarray:

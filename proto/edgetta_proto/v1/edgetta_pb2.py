@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65\x64getta_proto/v1/edgetta.proto\x12\nedgetta.v1\")\n\rBundleRequest\x12\x18\n\x10\x66ingerprint_held\x18\x01 \x01(\t\")\n\x0b\x42undleChunk\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xc2\x01\n\x02Up\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.edgetta.v1.HelloH\x00\x12$\n\x06sample\x18\x02 \x01(\x0b\x32\x12.edgetta.v1.SampleH\x00\x12&\n\x07moments\x18\x03 \x01(\x0b\x32\x13.edgetta.v1.MomentsH\x00\x12\"\n\x05\x61larm\x18\x04 \x01(\x0b\x32\x11.edgetta.v1.AlarmH\x00\x12\x1e\n\x03\x61\x63k\x18\x05 \x01(\x0b\x32\x0f.edgetta.v1.AckH\x00\x42\x06\n\x04kind\"\x86\x01\n\x04\x44own\x12&\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.edgetta.v1.WelcomeH\x00\x12$\n\x06\x63redit\x18\x02 \x01(\x0b\x32\x12.edgetta.v1.CreditH\x00\x12(\n\x08snapshot\x18\x03 \x01(\x0b\x32\x14.edgetta.v1.SnapshotH\x00\x42\x06\n\x04kind\"\x83\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x12\n\ngeneration\x18\x06 \x01(\x04\x12\x0f\n\x07\x61larmed\x18\x07 \x01(\x08\";\n\tCondition\x12\x0c\n\x04mean\x18\x01 \x01(\x0c\x12\x10\n\x08variance\x18\x02 \x01(\x0c\x12\x0e\n\x06\x66rames\x18\x03 \x01(\r\"<\n\nStatistics\x12\x0c\n\x04mean\x18\x01 \x01(\x0c\x12\x10\n\x08variance\x18\x02 \x01(\x0c\x12\x0e\n\x06\x66rames\x18\x03 \x01(\x04\"U\n\x06Sample\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12(\n\tcondition\x18\x02 \x01(\x0b\x32\x15.edgetta.v1.Condition\x12\r\n\x05image\x18\x03 \x01(\x0c\"s\n\x07Moments\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12(\n\tcondition\x18\x02 \x01(\x0b\x32\x15.edgetta.v1.Condition\x12*\n\nstatistics\x18\x03 \x01(\x0b\x32\x16.edgetta.v1.Statistics\"+\n\x05\x41larm\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\'\n\x03\x41\x63k\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"\x19\n\x07Welcome\x12\x0e\n\x06\x63redit\x18\x01 \x01(\r\"\x19\n\x06\x43redit\x12\x0f\n\x07uploads\x18\x01 \x01(\r\"\x9c\x01\n\nAdaptation\x12(\n\tcondition\x18\x01 \x01(\x0b\x32\x15.edgetta.v1.Condition\x12\r\n\x05theta\x18\x02 \x01(\x0c\x12*\n\nstatistics\x18\x03 \x01(\x0b\x32\x16.edgetta.v1.Statistics\x12\r\n\x05steps\x18\x04 \x01(\x04\x12\x11\n\x04gate\x18\x05 \x01(\x02H\x00\x88\x01\x01\x42\x07\n\x05_gate\"p\n\x08Snapshot\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12*\n\nadaptation\x18\x04 \x01(\x0b\x32\x16.edgetta.v1.Adaptation\"{\n\nCheckpoint\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x0f\n\x07\x61larmed\x18\x04 \x01(\x08\x12\'\n\tsnapshots\x18\x05 \x03(\x0b\x32\x14.edgetta.v1.Snapshot2}\n\x07\x45\x64getta\x12\x43\n\x0b\x46\x65tchBundle\x12\x19.edgetta.v1.BundleRequest\x1a\x17.edgetta.v1.BundleChunk0\x01\x12-\n\x05\x41\x64\x61pt\x12\x0e.edgetta.v1.Up\x1a\x10.edgetta.v1.Down(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65\x64getta_proto/v1/edgetta.proto\x12\nedgetta.v1\")\n\rBundleRequest\x12\x18\n\x10\x66ingerprint_held\x18\x01 \x01(\t\")\n\x0b\x42undleChunk\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x94\x02\n\x02Up\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.edgetta.v1.HelloH\x00\x12$\n\x06sample\x18\x02 \x01(\x0b\x32\x12.edgetta.v1.SampleH\x00\x12&\n\x07moments\x18\x03 \x01(\x0b\x32\x13.edgetta.v1.MomentsH\x00\x12\"\n\x05\x61larm\x18\x04 \x01(\x0b\x32\x11.edgetta.v1.AlarmH\x00\x12&\n\x07refusal\x18\x05 \x01(\x0b\x32\x13.edgetta.v1.RefusalH\x00\x12\"\n\x05ready\x18\x06 \x01(\x0b\x32\x11.edgetta.v1.ReadyH\x00\x12$\n\x06report\x18\x07 \x01(\x0b\x32\x12.edgetta.v1.ReportH\x00\x42\x06\n\x04kind\"\xb2\x01\n\x04\x44own\x12&\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.edgetta.v1.WelcomeH\x00\x12$\n\x06\x63redit\x18\x02 \x01(\x0b\x32\x12.edgetta.v1.CreditH\x00\x12(\n\x08snapshot\x18\x03 \x01(\x0b\x32\x14.edgetta.v1.SnapshotH\x00\x12*\n\toverruled\x18\x04 \x01(\x0b\x32\x15.edgetta.v1.OverruledH\x00\x42\x06\n\x04kind\"\x83\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x12\n\ngeneration\x18\x06 \x01(\x04\x12\x0f\n\x07\x61larmed\x18\x07 \x01(\x08\"<\n\tCondition\x12\x0c\n\x04mean\x18\x01 \x01(\x0c\x12\x11\n\tdeviation\x18\x02 \x01(\x0c\x12\x0e\n\x06\x66rames\x18\x03 \x01(\r\"=\n\nStatistics\x12\x0c\n\x04mean\x18\x01 \x01(\x0c\x12\x11\n\tdeviation\x18\x02 \x01(\x0c\x12\x0e\n\x06\x66rames\x18\x03 \x01(\x04\"U\n\x06Sample\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12(\n\tcondition\x18\x02 \x01(\x0b\x32\x15.edgetta.v1.Condition\x12\r\n\x05image\x18\x03 \x01(\x0c\"s\n\x07Moments\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12(\n\tcondition\x18\x02 \x01(\x0b\x32\x15.edgetta.v1.Condition\x12*\n\nstatistics\x18\x03 \x01(\x0b\x32\x16.edgetta.v1.Statistics\"+\n\x05\x41larm\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x1f\n\tOverruled\x12\x12\n\ngeneration\x18\x01 \x01(\x04\"*\n\x07Refusal\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x07\n\x05Ready\"H\n\x08\x44\x65\x63ision\x12\x0e\n\x06time_s\x18\x01 \x01(\x01\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"t\n\x06Report\x12\x0e\n\x06\x66rames\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0f\n\x07serving\x18\x03 \x01(\t\x12\x0f\n\x07\x65ntropy\x18\x04 \x01(\x02\x12\'\n\tdecisions\x18\x05 \x03(\x0b\x32\x14.edgetta.v1.Decision\"\x19\n\x07Welcome\x12\x0e\n\x06\x63redit\x18\x01 \x01(\r\"(\n\x06\x43redit\x12\x0f\n\x07uploads\x18\x01 \x01(\r\x12\r\n\x05taken\x18\x02 \x01(\r\"\x9c\x01\n\nAdaptation\x12(\n\tcondition\x18\x01 \x01(\x0b\x32\x15.edgetta.v1.Condition\x12\r\n\x05theta\x18\x02 \x01(\x0c\x12*\n\nstatistics\x18\x03 \x01(\x0b\x32\x16.edgetta.v1.Statistics\x12\r\n\x05steps\x18\x04 \x01(\x04\x12\x11\n\x04gate\x18\x05 \x01(\x02H\x00\x88\x01\x01\x42\x07\n\x05_gate\"p\n\x08Snapshot\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12*\n\nadaptation\x18\x04 \x01(\x0b\x32\x16.edgetta.v1.Adaptation\"9\n\x07\x43ommand\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\"=\n\x05Reply\x12\x0c\n\x04json\x18\x01 \x01(\t\x12&\n\x08snapshot\x18\x02 \x01(\x0b\x32\x14.edgetta.v1.Snapshot\"\xc4\x01\n\nCheckpoint\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x0f\n\x07\x61larmed\x18\x04 \x01(\x08\x12\'\n\tsnapshots\x18\x05 \x03(\x0b\x32\x14.edgetta.v1.Snapshot\x12\x0e\n\x06\x66rozen\x18\x06 \x01(\x08\x12\'\n\tdecisions\x18\x07 \x03(\x0b\x32\x14.edgetta.v1.Decision\x12\x0e\n\x06time_s\x18\x08 \x01(\x01\x32\xb0\x01\n\x07\x45\x64getta\x12\x43\n\x0b\x46\x65tchBundle\x12\x19.edgetta.v1.BundleRequest\x1a\x17.edgetta.v1.BundleChunk0\x01\x12-\n\x05\x41\x64\x61pt\x12\x0e.edgetta.v1.Up\x1a\x10.edgetta.v1.Down(\x01\x30\x01\x12\x31\n\x07\x43ontrol\x12\x13.edgetta.v1.Command\x1a\x11.edgetta.v1.Replyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,33 +36,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BUNDLECHUNK']._serialized_start=89
   _globals['_BUNDLECHUNK']._serialized_end=130
   _globals['_UP']._serialized_start=133
-  _globals['_UP']._serialized_end=327
-  _globals['_DOWN']._serialized_start=330
-  _globals['_DOWN']._serialized_end=464
-  _globals['_HELLO']._serialized_start=467
-  _globals['_HELLO']._serialized_end=598
-  _globals['_CONDITION']._serialized_start=600
-  _globals['_CONDITION']._serialized_end=659
-  _globals['_STATISTICS']._serialized_start=661
-  _globals['_STATISTICS']._serialized_end=721
-  _globals['_SAMPLE']._serialized_start=723
-  _globals['_SAMPLE']._serialized_end=808
-  _globals['_MOMENTS']._serialized_start=810
-  _globals['_MOMENTS']._serialized_end=925
-  _globals['_ALARM']._serialized_start=927
-  _globals['_ALARM']._serialized_end=970
-  _globals['_ACK']._serialized_start=972
-  _globals['_ACK']._serialized_end=1011
-  _globals['_WELCOME']._serialized_start=1013
-  _globals['_WELCOME']._serialized_end=1038
-  _globals['_CREDIT']._serialized_start=1040
-  _globals['_CREDIT']._serialized_end=1065
-  _globals['_ADAPTATION']._serialized_start=1068
-  _globals['_ADAPTATION']._serialized_end=1224
-  _globals['_SNAPSHOT']._serialized_start=1226
-  _globals['_SNAPSHOT']._serialized_end=1338
-  _globals['_CHECKPOINT']._serialized_start=1340
-  _globals['_CHECKPOINT']._serialized_end=1463
-  _globals['_EDGETTA']._serialized_start=1465
-  _globals['_EDGETTA']._serialized_end=1590
+  _globals['_UP']._serialized_end=409
+  _globals['_DOWN']._serialized_start=412
+  _globals['_DOWN']._serialized_end=590
+  _globals['_HELLO']._serialized_start=593
+  _globals['_HELLO']._serialized_end=724
+  _globals['_CONDITION']._serialized_start=726
+  _globals['_CONDITION']._serialized_end=786
+  _globals['_STATISTICS']._serialized_start=788
+  _globals['_STATISTICS']._serialized_end=849
+  _globals['_SAMPLE']._serialized_start=851
+  _globals['_SAMPLE']._serialized_end=936
+  _globals['_MOMENTS']._serialized_start=938
+  _globals['_MOMENTS']._serialized_end=1053
+  _globals['_ALARM']._serialized_start=1055
+  _globals['_ALARM']._serialized_end=1098
+  _globals['_OVERRULED']._serialized_start=1100
+  _globals['_OVERRULED']._serialized_end=1131
+  _globals['_REFUSAL']._serialized_start=1133
+  _globals['_REFUSAL']._serialized_end=1175
+  _globals['_READY']._serialized_start=1177
+  _globals['_READY']._serialized_end=1184
+  _globals['_DECISION']._serialized_start=1186
+  _globals['_DECISION']._serialized_end=1258
+  _globals['_REPORT']._serialized_start=1260
+  _globals['_REPORT']._serialized_end=1376
+  _globals['_WELCOME']._serialized_start=1378
+  _globals['_WELCOME']._serialized_end=1403
+  _globals['_CREDIT']._serialized_start=1405
+  _globals['_CREDIT']._serialized_end=1445
+  _globals['_ADAPTATION']._serialized_start=1448
+  _globals['_ADAPTATION']._serialized_end=1604
+  _globals['_SNAPSHOT']._serialized_start=1606
+  _globals['_SNAPSHOT']._serialized_end=1718
+  _globals['_COMMAND']._serialized_start=1720
+  _globals['_COMMAND']._serialized_end=1777
+  _globals['_REPLY']._serialized_start=1779
+  _globals['_REPLY']._serialized_end=1840
+  _globals['_CHECKPOINT']._serialized_start=1843
+  _globals['_CHECKPOINT']._serialized_end=2039
+  _globals['_EDGETTA']._serialized_start=2042
+  _globals['_EDGETTA']._serialized_end=2218
 # @@protoc_insertion_point(module_scope)

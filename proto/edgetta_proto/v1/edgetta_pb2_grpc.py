@@ -45,6 +45,11 @@ class EdgettaStub:
                 request_serializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Up.SerializeToString,
                 response_deserializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Down.FromString,
                 _registered_method=True)
+        self.Control = channel.unary_unary(
+                '/edgetta.v1.Edgetta/Control',
+                request_serializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Command.SerializeToString,
+                response_deserializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Reply.FromString,
+                _registered_method=True)
 
 
 class EdgettaServicer:
@@ -65,6 +70,13 @@ class EdgettaServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Control(self, request, context):
+        """For operators.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EdgettaServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +89,11 @@ def add_EdgettaServicer_to_server(servicer, server):
                     servicer.Adapt,
                     request_deserializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Up.FromString,
                     response_serializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Down.SerializeToString,
+            ),
+            'Control': grpc.unary_unary_rpc_method_handler(
+                    servicer.Control,
+                    request_deserializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Command.FromString,
+                    response_serializer=edgetta__proto_dot_v1_dot_edgetta__pb2.Reply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +151,33 @@ class Edgetta:
             '/edgetta.v1.Edgetta/Adapt',
             edgetta__proto_dot_v1_dot_edgetta__pb2.Up.SerializeToString,
             edgetta__proto_dot_v1_dot_edgetta__pb2.Down.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Control(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/edgetta.v1.Edgetta/Control',
+            edgetta__proto_dot_v1_dot_edgetta__pb2.Command.SerializeToString,
+            edgetta__proto_dot_v1_dot_edgetta__pb2.Reply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class EdgettaStub:
     """The manifest and then, unless the device has them, the files that a device needs."""
     Adapt: _grpc.StreamStreamMultiCallable[_edgetta_pb2.Up, _edgetta_pb2.Down]
     """Opened by the device. Its first message is a Hello, and the server's a Welcome."""
+    Control: _grpc.UnaryUnaryMultiCallable[_edgetta_pb2.Command, _edgetta_pb2.Reply]
+    """For operators."""
 
 @_typing.type_check_only
 class EdgettaAsyncStub(EdgettaStub):
@@ -47,6 +49,8 @@ class EdgettaAsyncStub(EdgettaStub):
     """The manifest and then, unless the device has them, the files that a device needs."""
     Adapt: _aio.StreamStreamMultiCallable[_edgetta_pb2.Up, _edgetta_pb2.Down]  # type: ignore[assignment]
     """Opened by the device. Its first message is a Hello, and the server's a Welcome."""
+    Control: _aio.UnaryUnaryMultiCallable[_edgetta_pb2.Command, _edgetta_pb2.Reply]  # type: ignore[assignment]
+    """For operators."""
 
 class EdgettaServicer(metaclass=_abc_1.ABCMeta):
     """docs/protocol.md gives the rules that go with these messages."""
@@ -66,5 +70,13 @@ class EdgettaServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_edgetta_pb2.Down], _abc.AsyncIterator[_edgetta_pb2.Down]]:
         """Opened by the device. Its first message is a Hello, and the server's a Welcome."""
+
+    @_abc_1.abstractmethod
+    def Control(
+        self,
+        request: _edgetta_pb2.Command,
+        context: _ServicerContext,
+    ) -> _typing.Union[_edgetta_pb2.Reply, _abc.Awaitable[_edgetta_pb2.Reply]]:
+        """For operators."""
 
 def add_EdgettaServicer_to_server(servicer: EdgettaServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

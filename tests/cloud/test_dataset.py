@@ -1,7 +1,7 @@
 import pytest
 
+from edgetta_cloud.dataset import read_dataset
 from edgetta_shared.errors import EdgettaError
-from edgetta_sim.dataset import read_dataset
 
 CLASSES = ["cat", "sea lion", "crane", "crane"]
 

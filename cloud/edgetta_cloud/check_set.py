@@ -1,0 +1,70 @@
+"""Labelled images, against which each snapshot is tested before it is sent."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from edgetta_cloud.dataset import read_dataset
+from edgetta_cloud.network import Network, to_numpy
+from edgetta_shared.arrays import Floats
+from edgetta_shared.bundle import Bundle
+from edgetta_shared.condition import Condition, signature
+from edgetta_shared.errors import EdgettaError, FrameError
+from edgetta_shared.messages import Adaptation
+from edgetta_shared.norms import Statistics
+
+log = logging.getLogger("edgetta.server")
+
+LEAST_IMAGES, MOST_IMAGES = 32, 256
+_BATCH = 64
+_MOST_LOSS = 0.02
+_LEAST_KEPT_SHARE = 0.8
+
+
+class CheckSet:
+    def __init__(self, folder: Path, bundle: Bundle, network: Network) -> None:
+        items = read_dataset(folder, bundle.manifest.classes)
+        if items[0].label is None:
+            raise EdgettaError(f"the check set {folder} needs class folders, or a labels.csv")
+        frames, labels = [], []
+        for index in np.random.default_rng(0).permutation(len(items))[:MOST_IMAGES]:
+            try:
+                frames.append(bundle.manifest.preprocessing.frame(items[index].path).pixels)
+                labels.append(items[index].label)
+            except FrameError as error:
+                log.warning("skipped %s: %s", items[index].path, error)
+        if len(frames) < LEAST_IMAGES:
+            raise EdgettaError(
+                f"a check set needs {LEAST_IMAGES} images; {folder} has {len(frames)}"
+            )
+        self._network, self._labels = network, np.array(labels)
+        self._pixels = network.tensor(np.stack(frames))
+        self._condition = Condition.of(np.array([signature(frame) for frame in frames]))
+        self._frozen = self._accuracy(bundle.source_theta, bundle.source_statistics)
+        self._renormalised = self._accuracy(bundle.source_theta, None)
+
+    def failure(self, adaptation: Adaptation) -> str | None:
+        """Why the adaptation must not be sent, or None.
+
+        Statistics for fog are wrong for images without it. So a snapshot for another condition
+        than the set's is tested by its θ alone, and need only not have broken the model.
+        """
+        if adaptation.condition.matches(self._condition):
+            found = self._accuracy(adaptation.theta, adaptation.statistics)
+            source, least = self._frozen, self._frozen - _MOST_LOSS
+        else:
+            found = self._accuracy(adaptation.theta, None)
+            source, least = self._renormalised, _LEAST_KEPT_SHARE * self._renormalised
+        if found >= least:
+            return None
+        return f"it scores {found:.0%} on the check set, and the source {source:.0%}"
+
+    def _accuracy(self, theta: Floats, statistics: Statistics | None) -> float:
+        network = self._network
+        batches: tuple[Tensor, ...] = self._pixels.tensor_split(-(-len(self._labels) // _BATCH))
+        logits = [
+            to_numpy(network(each, network.tensor(theta), statistics).logits) for each in batches
+        ]
+        return float(np.mean(np.concatenate(logits).argmax(axis=1) == self._labels))

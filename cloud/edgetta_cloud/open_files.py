@@ -1,0 +1,13 @@
+"""Room for a fleet's sockets."""
+
+import resource
+
+MAX_STREAMS = 16_384
+
+
+def allow_many_sockets() -> None:
+    """The usual soft limit, 1,024 open files, is under a fleet's size."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_STREAMS if hard == resource.RLIM_INFINITY else min(2 * MAX_STREAMS, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,106 @@
+"""The one thread on which a host's learners run, fed from the event loop in fair turns."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from edgetta_cloud.group import Group
+from edgetta_cloud.learner import Learner
+from edgetta_cloud.turns import Turns
+from edgetta_shared.errors import EdgettaError, UnavailableError, first_line
+from edgetta_shared.store import ReplacedError
+
+log = logging.getLogger("edgetta.server")
+
+T = TypeVar("T")
+
+_FRESH_WEIGHT = 4.0
+_MOST_URGENT_A_TURN = 256
+
+
+@dataclass(frozen=True)
+class _Job:
+    group: Group
+    work: Callable[[], Any]
+    future: asyncio.Future[Any]
+
+
+class Worker:
+    def __init__(self, uploads_a_turn: int) -> None:
+        self._uploads_a_turn = uploads_a_turn
+        self._thread = ThreadPoolExecutor(1, "edgetta-learner")
+        self._urgent: list[_Job] = []
+        self.turns: Turns[_Job] = Turns()
+        self._wake = asyncio.Event()
+
+    def submit(
+        self, group: Group, work: Callable[[Learner], T], urgent: bool = True
+    ) -> asyncio.Future[T]:
+        """Urgent work is quick, and goes before any group's turn."""
+        return self._add(group, lambda: work(group.loaded()), urgent)
+
+    def unload(self, group: Group) -> asyncio.Future[None]:
+        return self._add(group, group.unload, urgent=True)
+
+    async def run(self, groups: dict[str, Group]) -> None:
+        try:
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                while self._urgent or self.turns:
+                    urgent = self._urgent[:_MOST_URGENT_A_TURN]
+                    del self._urgent[:_MOST_URGENT_A_TURN]
+                    await self._do(urgent)
+                    if self.turns:
+                        learner = groups[self.turns.next_group()].learner
+                        weight = _FRESH_WEIGHT if not learner or learner.is_freshly_shifted else 1
+                        await self._do(self.turns.take(self._uploads_a_turn, weight))
+        finally:
+            await asyncio.to_thread(self._thread.shutdown)  # a step under way ends, and is stored
+
+    def _add(self, group: Group, work: Callable[[], T], urgent: bool) -> asyncio.Future[T]:
+        job = _Job(group, work, asyncio.get_running_loop().create_future())
+        if urgent:
+            self._urgent.append(job)
+        else:
+            self.turns.add(group.name, job)
+        self._wake.set()
+        return job.future
+
+    async def _do(self, jobs: list[_Job]) -> None:
+        if not (jobs := [job for job in jobs if not job.future.cancelled()]):
+            return
+        loop = asyncio.get_running_loop()
+        outcomes = await loop.run_in_executor(self._thread, lambda: list(map(_attempt, jobs)))
+        for group in {job.group for job in jobs}:
+            if group.learner:
+                group.used_s = time.monotonic()
+                group.announce(group.learner.checkpoint)
+        for job, (result, error) in zip(jobs, outcomes, strict=True):
+            if job.future.cancelled():
+                continue
+            if error:
+                job.future.set_exception(error)
+            else:
+                job.future.set_result(result)
+
+
+def _attempt(job: _Job) -> tuple[Any, EdgettaError | None]:
+    try:
+        return job.work(), None
+    except ReplacedError as error:
+        job.group.unload()
+        return None, error
+    except EdgettaError as error:
+        return None, error
+    except OSError as error:
+        log.error("group %s: cannot store its state: %s", job.group.name, error)
+        return None, UnavailableError(f"the server cannot store its state: {error.strerror}")
+    except Exception as error:
+        log.exception("group %s: the learner failed; going on from its last state", job.group.name)
+        job.group.unload()
+        return None, UnavailableError(f"the learner failed ({first_line(error)})")

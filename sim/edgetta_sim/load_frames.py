@@ -1,0 +1,75 @@
+"""What a load's devices see, and the whole devices among them, whose accuracy is scored."""
+
+import itertools
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgetta_cloud.dataset import read_dataset
+from edgetta_edge import Client
+from edgetta_edge.sources.base import paced
+from edgetta_shared.bundle import Bundle
+from edgetta_shared.images import list_images
+from edgetta_shared.pictures import random_pictures
+from edgetta_shared.preprocessing import Frame
+from edgetta_shared.runtime import AnswerModel, Runtime
+from edgetta_shared.transport import Endpoint
+from edgetta_sim.jpeg import jpeg
+
+_LIGHT_FRAMES, _WHOLE_FRAMES = 256, 1000
+_FPS = 30.0
+
+
+@dataclass(frozen=True)
+class Scored:
+    frames: int
+    frozen_accuracy: float
+    accuracy: float
+
+
+def light_frames(bundle: Bundle, folder: Path | None) -> list[Frame]:
+    preprocessing = bundle.manifest.preprocessing
+    if folder:
+        paths = list_images(folder)
+        picks = np.random.default_rng(0).permutation(len(paths))[:_LIGHT_FRAMES]
+        pictures = [preprocessing.frame(paths[index]).pixels for index in picks]
+    else:
+        pictures = list(random_pictures(_LIGHT_FRAMES, preprocessing.height, preprocessing.width))
+    return [preprocessing.frame(jpeg(pixels)) for pixels in pictures]
+
+
+def whole_frames(bundle: Bundle, folder: Path, corruption: str) -> list[tuple[bytes, int, bool]]:
+    """Each JPEG, its label, and whether the frozen model gets it right."""
+    from edgetta_sim.plan import Plan
+    from edgetta_sim.scenarios import plan_shots
+    from edgetta_sim.stream import Stream, Studio
+
+    preprocessing, frozen = bundle.manifest.preprocessing, AnswerModel(bundle, Runtime())
+    studio, items = Studio(preprocessing, frozen), read_dataset(folder, bundle.manifest.classes)
+    plan = Plan(scenario="continual", corruptions=(corruption,), frames=_WHOLE_FRAMES)
+    with Stream(plan_shots(plan, [(folder.name, items)], studio), studio) as stream:
+        return [
+            (image, label, bool(frozen.logits(preprocessing.frame(image).pixels).argmax() == label))
+            for image, label in zip(stream, stream.labels, strict=True)
+        ]
+
+
+def run_whole(
+    endpoint: Endpoint,
+    bundle: Bundle,
+    name: str,
+    frames: list[tuple[bytes, int, bool]],
+    stop: threading.Event,
+) -> Scored:
+    count = right = frozen = 0
+    with Client(
+        server=endpoint.address, bundle=bundle.folder, device_id=name, insecure=endpoint.insecure
+    ) as client:
+        for image, label, frozen_is_right in paced(itertools.cycle(frames), _FPS):
+            right += client.predict(image).class_index == label
+            count, frozen = count + 1, frozen + frozen_is_right
+            if stop.is_set():
+                break
+    return Scored(count, round(100 * frozen / count, 1), round(100 * right / count, 1))

@@ -1,0 +1,176 @@
+"""One suite for a server that learns in its own process, and for one that learns on Ray."""
+
+import json
+import sys
+import time
+from contextlib import ExitStack, closing
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from edgetta_cloud.control import ask
+from edgetta_edge import Client
+from edgetta_shared.entropy import relative_error
+from edgetta_shared.store import Shelf
+from edgetta_shared.transport import Endpoint
+from edgetta_sim.processes import running, serving, started_server
+from edgetta_sim.rehearsal import FPS, Watched
+from edgetta_sim.relay import Relay
+from ray_cluster import ADDRESS
+from rig import call, command, operate, pixels_of, show_until, wait_for
+
+
+class Server:
+    def __init__(self, bundle, folder, options):
+        self._start = lambda *more: serving(bundle.folder, [*options, *more], folder / "log")
+        self.stack = ExitStack()
+        self.address = self.stack.enter_context(self._start())
+        self.is_on_ray = "--ray" in options
+        self.state = folder / "state"
+
+    def stop(self):
+        self.stack.close()
+        if self.is_on_ray:
+            done = command("cloud", "dismiss", "--ray", ADDRESS, "--state", self.state)
+            assert done.stdout.strip() == "learners stopped: 2", done.stderr
+
+    def restart(self):
+        self.stop()
+        self.stack.enter_context(self._start("--listen", self.address))
+
+    def group(self, name):
+        return json.loads(ask(Endpoint(self.address), "status", name).json)["groups"][0]
+
+
+@pytest.fixture(scope="module", params=["local", "ray"])
+def server(request, bundle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    options = ["--state", folder / "state", "--threads", 1, "--idle-s", 2]
+    if request.param == "ray":
+        request.getfixturevalue("ray_cluster")
+        options += ["--ray", ADDRESS, "--learners", 2]
+    server = Server(bundle, folder, options)
+    yield server
+    server.stop()
+
+
+def learned(server, noisy, group, version=3):
+    client = Client(server=server.address, group=group, device_id="camera")
+    show_until(
+        client, noisy, lambda answer: answer.serving == "cloud" and answer.version >= version
+    )
+    return client
+
+
+def test_status_shows_the_device_and_its_reasons(server, noisy):
+    with learned(server, noisy, "gate"):
+        assert operate(server.address, "status", "gate")["groups"][0]["devices"][0]["streams"] == 1
+    wait_for(lambda: not server.group("gate")["devices"][0]["streams"])
+    text = command("cloud", "status", "gate", "--server", server.address).stdout
+    assert "camera: adapt: at frame" in text
+    assert "gate" in [group["name"] for group in operate(server.address, "status")["groups"]]
+    done = command("cloud", "reset", "nobody", "--server", server.address)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert "no group 'nobody'" in done.stderr
+
+
+def test_a_freeze_lasts_through_a_restart_until_resumed(server, noisy):
+    with learned(server, noisy, "dock") as client:
+        version = operate(server.address, "freeze", "dock")["groups"][0]["version"]
+        server.restart()
+        show_until(client, noisy, lambda _: client.connected)
+        uploaded = client.summary().uploaded_frames
+        assert [client.predict(image) for image, _ in 2 * noisy][-1].serving == "cloud"
+        assert client.summary().uploaded_frames <= uploaded + 64
+        assert (server.group("dock")["frozen"], server.group("dock")["version"]) == (True, version)
+        operate(server.address, "resume", "dock")
+        show_until(client, noisy, lambda answer: answer.version > version)
+
+
+def test_rollback_export_and_reset(server, bundle, noisy, tmp_path):
+    pixels = pixels_of(bundle, noisy[:4])
+    size = bundle.manifest.preprocessing
+    inputs = ((pixels[:, None, ..., 0] / 255 - size.mean[0]) / size.std[0]).astype("f4")
+
+    def exported(*options):
+        operate(server.address, "export", "road", "--out", tmp_path / "model.onnx", *options)
+        return onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": inputs})[0]
+
+    def on_device():
+        return np.array([client._installed.device.stage.model.logits(each) for each in pixels])
+
+    with learned(server, noisy, "road", version=8) as client:
+        operate(server.address, "freeze", "road")
+        first = operate(server.address, "history", "road")["states"][0]["version"]
+        then = exported("--version", first)
+        assert relative_error(then, exported()) > 1e-3
+
+        version = operate(server.address, "rollback", "road", "--version", first)["groups"][0][
+            "version"
+        ]
+        show_until(client, noisy, lambda a: a.version == version and a.serving == "cloud")
+        assert relative_error(then, on_device()) < 1e-4
+
+        operate(server.address, "reset", "road")
+        assert show_until(client, noisy, lambda answer: answer.version > version).serving != "cloud"
+        source = client._installed.device.stage.source
+        assert relative_error(exported(), np.array([source.logits(each) for each in pixels])) < 1e-4
+    kinds = [each["kind"] for each in server.group("road")["decisions"] if not each["device"]]
+    assert kinds == ["freeze", "rollback", "reset"]
+
+
+def test_an_idle_group_moves_to_disk_and_comes_back(server, noisy):
+    with learned(server, noisy, "shed") as client:
+        wait_for(lambda: not server.group("shed")["in_memory"])
+        version = server.group("shed")["version"]
+        show_until(client, noisy, lambda answer: answer.version > version)
+
+
+def test_without_the_flag_nothing_imports_ray():
+    code = "import sys, edgetta_cloud.cli, edgetta_cloud.server; print('ray' in sys.modules)"
+    assert call(sys.executable, "-c", code).stdout == "False\n"
+
+
+@pytest.mark.timeout(600)
+def test_a_worker_dies_and_then_a_front_end(ray_cluster, bundle, endless_folder, tmp_path):
+    state, groups = tmp_path / "state", ("a", "d")  # one for each learner
+    options = ["--ray", ADDRESS, "--learners", 2, "--state", state]
+    contents = {}
+
+    def stored(group):
+        history = list(Shelf(state, bundle, group).history())
+        for snapshot in (each for checkpoint in history for each in checkpoint.snapshots):
+            content = snapshot.adaptation and snapshot.adaptation.theta.tobytes()
+            assert contents.setdefault((group, snapshot.version), content) == content
+        return history[0].version if history else 0
+
+    def all_resume():
+        start_s, versions = time.monotonic(), {group: stored(group) for group in groups}
+        for group, device in devices.items():
+            device.wait_for_learning(versions[group] + 1, 120)
+            assert device.version <= stored(group)
+        return round(time.monotonic() - start_s, 1)
+
+    with ExitStack() as stack:
+        ends = [
+            stack.enter_context(started_server(bundle.folder, options, tmp_path / f"front{n}.log"))
+            for n in range(2)
+        ]
+        balancer = stack.enter_context(closing(Relay([address for _, address in ends])))
+        devices = {}
+        for group in groups:
+            run = ["run", "--source", endless_folder, "--fps", FPS, "--bundle", bundle.folder]
+            run += ["--server", balancer.address, "--group", group]
+            devices[group] = Watched(
+                stack.enter_context(running("edgetta_edge", run, tmp_path / group))
+            )
+        all_resume()
+        assert all("joined" in (tmp_path / f"front{n}.log").read_text() for n in range(2))
+
+        before = operate(ends[0][1], "status")["learner_pids"]
+        ray_cluster.kill_node_of(before[0])
+        print(f"\nafter a worker's death, adaptation resumed in {all_resume()} s")
+        assert before[0] not in operate(ends[1][1], "status")["learner_pids"]
+        ends[0][0].kill()
+        print(f"after a front end's death, in {all_resume()} s")
