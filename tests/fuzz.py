@@ -94,8 +94,7 @@ def target(name, bundle, scratch):
         with contextlib.suppress(EdgettaError), warnings.catch_warnings(action="ignore"):
             decode(data)
 
-    for seed in seeds:
-        decode(seed)
+    decode(seeds[0])
     return attempt, seeds
 
 

@@ -160,7 +160,8 @@ def set_up_hardware(options: argparse.Namespace) -> "Hardware":
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     import torch
 
-    from edgetta_cloud.hardware import Hardware, keep_freed_memory
+    from edgetta_cloud.hardware import Hardware
+    from edgetta_shared.allocator import keep_freed_memory
 
     keep_freed_memory()
     if options.threads:

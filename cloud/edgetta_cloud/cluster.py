@@ -20,10 +20,11 @@ import torch
 
 from edgetta_cloud.backend import Backend, place_of
 from edgetta_cloud.engine import Engine
-from edgetta_cloud.hardware import Hardware, keep_freed_memory
+from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.host import Host
 from edgetta_cloud.limits import Limits
 from edgetta_cloud.methods.choice import MethodChoice
+from edgetta_shared.allocator import keep_freed_memory
 from edgetta_shared.bundle import ALL_FILES, Bundle
 from edgetta_shared.errors import EdgettaError, UnavailableError, first_line
 
@@ -108,6 +109,7 @@ async def ray_backend(address: str, bundle: Bundle, wanted: Assignment) -> Async
     _connect(address)
     try:
         gpus = 0 if wanted.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+        gpus = max(gpus, wanted.device == "cuda")  # its nodes may still be starting
         assignment = replace(wanted, learners=wanted.learners or max(gpus, 1))
         actors = [_actor(assignment, 0, gpus)]
         running = await _started(actors[0])

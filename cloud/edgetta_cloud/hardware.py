@@ -1,14 +1,10 @@
 """Choosing where, and at what precision, the server computes."""
 
-import ctypes
-import platform
 from dataclasses import dataclass
 
 import torch
 
 from edgetta_shared.errors import EdgettaError
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -34,11 +30,3 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device}, {'bfloat16' if self.bfloat16 else 'float32'}"
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large activation to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -30,7 +30,7 @@ Lesson = Hello | Alarm | Upload
 """The messages that a learner acts on."""
 
 # The statistics must follow θ as it moves, so they remember only the last few batches.
-_STATISTICS_WEIGHT = 0.3
+_STATISTICS_WEIGHT = 0.4
 # Snapshots thin out as learning slows: each step at first, and in the end one in this many.
 _MOST_BATCHES_A_SNAPSHOT = 16
 _EARLY_STEPS = 32

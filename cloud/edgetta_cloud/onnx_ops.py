@@ -62,7 +62,9 @@ def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _reshape(x: Tensor, shape: list[int], **_: Any) -> Tensor:
     """The graph's shapes were worked out for one frame, so a leading 1 stands for the batch."""
     shape = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
-    return x.reshape(x.shape[0], *shape[1:]) if shape[0] == 1 else x.reshape(shape)
+    if shape[0] != 1:
+        return x.reshape(shape)
+    return x.reshape(x.shape[0], *shape[1:]) if -1 in shape else x.reshape(-1, *shape[1:])
 
 
 def _concat(*parts: Tensor, axis: int) -> Tensor:

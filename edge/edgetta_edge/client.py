@@ -2,9 +2,10 @@
 
 import logging
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -27,6 +28,8 @@ from edgetta_shared.store import Shelf, state_folder
 from edgetta_shared.transport import Endpoint
 
 log = logging.getLogger("edgetta.device")
+
+_WORKER_NICENESS = 5
 
 PathLike = str | os.PathLike[str]
 
@@ -85,7 +88,7 @@ class Client:
             meter = self._state and self._state / "bytes-today.json"
             self._budget = Budget(settings.max_kbps, settings.max_daily_mb, meter)
             stack.callback(self._budget.book, exactly=True)
-            self._worker = stack.enter_context(ThreadPoolExecutor(1, "edgetta-worker"))
+            self._worker = stack.enter_context(ThreadPoolExecutor(1, "edgetta-worker", _give_way))
             self._fetched = folder / "bundles" if bundle is None else None
             if bundle is not None:
                 opened = Bundle.open(Path(bundle))
@@ -188,3 +191,10 @@ class Client:
                 log.info("now answering with the server's new bundle, %s", bundle.manifest.name)
                 self._switch_to(new)
         old.close()
+
+
+def _give_way() -> None:
+    """Where cores are short, answers come before background work. Linux can say so by thread."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.nice(_WORKER_NICENESS)

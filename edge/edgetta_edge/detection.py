@@ -33,7 +33,9 @@ class ShiftDetector:
             self._first.append(signature)
             if len(self._first) % _MIN_REFERENCE_FRAMES == 0:
                 self.condition = Condition.of(np.array(self._first))
-        if self._frames % _CHECK_EVERY:
+        if self._frames % (
+            _CHECK_EVERY if self._frames < _MAX_REFERENCE_FRAMES else 2 * _CHECK_EVERY
+        ):
             return 0
         newest = np.array(self._newest)
         for window in _WINDOWS:

@@ -5,14 +5,16 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import grpc
 
 from edgetta_edge.channel import Channel
+from edgetta_edge.records import Traffic
 from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
 from edgetta_shared.messages import REPORT_EVERY_S, Hello, Report
-from edgetta_shared.transport import Endpoint
+from edgetta_shared.transport import LONGEST_PATIENCE_S, Endpoint
 
 log = logging.getLogger("edgetta.link")
 
@@ -21,6 +23,8 @@ _REFUSED_RETRY_S = 5.0
 _REFUSALS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
 _FLUSH_TIMEOUT_S = 1.0
 _POLL_S = 0.5
+# With a ping every 2 s, a link that has gone silent is given up within 6 s.
+_FIRST_PATIENCE_S = 4.0
 
 
 def retry_waits() -> Iterator[float]:
@@ -43,7 +47,8 @@ class Link:
         """The three functions are called on the link's threads."""
         self._endpoint, self._channel = endpoint, channel
         self._hello, self._report, self._on_mismatch = hello, report, on_mismatch
-        self._socket = endpoint.channel()
+        self._socket: grpc.Channel | None = None
+        self._patience_s = _FIRST_PATIENCE_S
         self._closing = threading.Event()
         self._complaint = ""
         self.connected = False
@@ -57,7 +62,8 @@ class Link:
         self._channel.wake()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(_FLUSH_TIMEOUT_S)
-        self._socket.close()
+        if socket := self._socket:
+            socket.close()
 
     def _run(self) -> None:
         waits = retry_waits()
@@ -77,8 +83,12 @@ class Link:
         wake, ended = threading.Event(), threading.Event()
         self._channel.wake = wake.set
         self._channel.begin(self._hello)
+        # A new channel each time, so that no name, address or back-off of gRPC's is left over.
+        socket = self._socket = self._endpoint.channel(self._patience_s)
+        heard_s, before = 0.0, replace(self._channel.traffic)
         try:
-            for down in EdgettaStub(self._socket).Adapt(self._requests(wake, ended)):
+            for down in EdgettaStub(socket).Adapt(self._requests(wake, ended)):
+                heard_s = time.monotonic()
                 self._channel.take(down)
                 if not self.connected:
                     self.connected, self._complaint = True, ""
@@ -87,6 +97,8 @@ class Link:
                 self._complain("the server ended the stream")
         except grpc.RpcError as error:
             self._complain(self._endpoint.describe(error))
+            if "ping timeout" in str(error.details()) and self._is_thin(heard_s, before):
+                self._patience_s = min(2 * self._patience_s, LONGEST_PATIENCE_S)
             return error.code()
         except ValueError:  # gRPC's word for a closed channel
             if not self._closing.is_set():
@@ -96,7 +108,16 @@ class Link:
             self._channel.end()
             ended.set()
             wake.set()
+            socket.close()
         return grpc.StatusCode.OK
+
+    def _is_thin(self, heard_s: float, before: Traffic) -> bool:
+        """Whether the ping was only stuck behind our own uploads, on a link that is alive."""
+        now = self._channel.traffic
+        none_arrived = now.uploads_taken == before.uploads_taken
+        return time.monotonic() - heard_s < 0.8 * self._patience_s or (
+            none_arrived and now.uploaded_frames > before.uploaded_frames
+        )
 
     def _requests(self, wake: threading.Event, ended: threading.Event) -> Iterator[pb.Up]:
         channel, report_s = self._channel, 0.0

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 
 from edgetta_edge.records import Settings
+from edgetta_shared.allocator import return_freed_memory
 from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.entropy import relative_error
@@ -67,4 +68,6 @@ def _trial(bundle: Bundle, runtime: Runtime, picture: Pixels) -> tuple[Floats, f
         start = time.perf_counter()
         logits = model.logits(picture)
         least_s = min(least_s, time.perf_counter() - start)
+    del model
+    return_freed_memory()
     return logits, least_s

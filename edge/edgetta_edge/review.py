@@ -19,6 +19,7 @@ from edgetta_edge.verdict import (
     prefers_deep,
     shallow_weights,
 )
+from edgetta_shared.allocator import return_freed_memory
 from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.messages import MIN_MOMENT_FRAMES
@@ -28,6 +29,7 @@ from edgetta_shared.runtime import AnswerModel, Runtime, StatisticsModel
 CHUNK_FRAMES = MIN_MOMENT_FRAMES
 VERDICT_FRAMES = 64
 ESTIMATE_FRAMES = 128
+_LARGE_CHANNELS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,17 @@ class Reviewer:
     def _model(self) -> StatisticsModel:
         return StatisticsModel(self._bundle, self._runtime)
 
+    def _run(self, pixels: Pixels, weights: Floats) -> tuple[Floats, Statistics]:
+        """This is a device's peak of memory, so a large model takes half a chunk at a time."""
+        parts = 2 if self._bundle.layout.statistics_size > _LARGE_CHANNELS else 1
+        results = []
+        for part in np.split(pixels, parts):
+            return_freed_memory()
+            results.append(self._model.run(part, weights))
+        return_freed_memory()
+        logits, statistics = zip(*results, strict=True)
+        return np.concatenate(logits), Statistics.pooled(statistics)
+
     def advance(self, review: Review, chunk: Sequence[Seen], wants_estimate: bool) -> Review:
         pixels = np.stack([seen.pixels for seen in chunk])
         if not review.settled:
@@ -84,7 +97,7 @@ class Reviewer:
         )
         shallow = review.shallow_logits
         if self._layers:
-            shallow += tuple(self._model.run(pixels, self._shallow)[0])
+            shallow += tuple(self._run(pixels, self._shallow)[0])
             verdict = judge_by_probe(np.array(source), np.array(shallow))
         else:
             verdict = judge_by_entropy(np.array(source), doubt_limit(self._bundle.manifest))
@@ -101,7 +114,7 @@ class Reviewer:
     def _estimate(self, review: Review, pixels: Pixels) -> Review:
         """The mean over chunks. The first of them decides the depth."""
         weights = deep_weights(self._layers) if review.deep else self._shallow
-        logits, chunk = self._model.run(pixels, weights)
+        logits, chunk = self._run(pixels, weights)
         if review.estimate:
             return replace(review, estimate=review.estimate.updated(chunk))
         shallow = np.array(review.shallow_logits[-len(pixels) :])

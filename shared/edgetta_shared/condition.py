@@ -21,7 +21,7 @@ MAX_CONDITIONS = 8
 MIN_SIDE = 16
 
 _LINES = 32
-_GREY = np.full(3, 1 / 3, np.float32)
+_POWERS = np.array([1, 1, 1, 2, 1, 2, 1])
 # Keeps a still scene, whose measures hardly vary, from making every flicker a shift.
 _VARIANCE_FLOOR = 0.04**2
 # Samples of one condition lie up to about this many standard errors apart.
@@ -30,32 +30,48 @@ _LEAST_DISTANCE = 1.5
 
 
 def _scan(image: Pixels) -> tuple[Floats, Floats, Floats]:
-    """Grey, colour and mean absolute differences along a few evenly spaced rows."""
+    """Grey, colour and mean absolute differences along a few evenly spaced rows.
+
+    It runs on every frame, so the rows become columns, which makes each difference one pass
+    over contiguous memory.
+    """
     step = max(1, len(image) // _LINES)
-    rows = image[step // 2 :: step].astype(np.float32, order="C")
-    grey, colour = rows @ _GREY, rows[..., 0] - rows[..., 2]
-    slope = grey[:, 1:] - grey[:, :-1]
-    edge, bend = np.abs(slope), np.abs(slope[:, 1:] - slope[:, :-1])
-    energies = [
-        np.abs(grey[:, 8:] - grey[:, :-8]).mean(),
-        np.abs(grey[:, 2:] - grey[:, :-2]).mean(),
-        edge.mean(),
-        np.sqrt(edge).mean() ** 2,
-        bend.mean(),
-        np.sqrt(bend).mean() ** 2,
-        np.abs(colour[:, 1:] - colour[:, :-1]).mean(),
-    ]
-    return grey, colour, np.array(energies) + 0.05
+    lines = image[step // 2 :: step].transpose(2, 1, 0).astype(np.float32, order="C")
+    red, green, blue = lines
+    grey, colour = (red + green + blue) / 3, red - blue
+    slope = grey[1:] - grey[:-1]
+    edge, bend = np.abs(slope), np.abs(slope[1:] - slope[:-1])
+    parts = (
+        np.abs(grey[8:] - grey[:-8]),
+        np.abs(grey[2:] - grey[:-2]),
+        edge,
+        np.sqrt(edge),
+        bend,
+        np.sqrt(bend),
+        np.abs(colour[1:] - colour[:-1]),
+    )
+    means = np.array([float(np.add.reduce(part, None)) / part.size for part in parts])
+    return grey, colour, means**_POWERS + 0.05
+
+
+def _moments(values: Floats) -> tuple[float, float]:
+    flat = values.ravel()
+    mean = float(np.add.reduce(flat)) / flat.size
+    centred = flat - mean
+    return mean, math.sqrt(float(centred @ centred) / flat.size)
 
 
 def signature(pixels: Pixels) -> Floats:
     """Ten measures of one frame. Most are ratios, which depend little on the subject."""
     grey, colour, across = _scan(pixels)
     _, _, down = _scan(pixels.transpose(1, 0, 2))
-    coarse, fine, edge, edge_root, bend, bend_root, colour_edge = np.log((across + down) / 2)
-    contrast = math.log(grey.std() + 0.5)
+    brightness, spread = _moments(grey)
+    coarse, fine, edge, edge_root, bend, bend_root, colour_edge = np.log(
+        (across + down) / 2
+    ).tolist()
+    contrast = math.log(spread + 0.5)
     measures = [
-        grey.mean() / 128,
+        brightness / 128,
         contrast,
         coarse - contrast,  # the slope of the spectrum, in three bands
         fine - coarse,
@@ -63,7 +79,7 @@ def signature(pixels: Pixels) -> Floats:
         bend_root - bend,  # sparse differences, as blocks and impulses give
         edge_root - edge,
         colour_edge - edge,
-        math.log(colour.std() + 0.5) - contrast,
+        math.log(_moments(colour)[1] + 0.5) - contrast,
         math.log(across[1] / down[1]),  # blur in one direction
     ]
     return np.array(measures, np.float32)

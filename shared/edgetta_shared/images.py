@@ -68,6 +68,8 @@ def decoding() -> Iterator[None]:
         SyntaxError,
         EOFError,
         TypeError,
+        LookupError,
+        ArithmeticError,
         struct.error,
         Image.DecompressionBombError,
     ) as error:
@@ -85,7 +87,7 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
 
 def plain_rgb(image: Image.Image) -> Image.Image:
     """The picture as a viewer shows it: upright, 8 bits deep, and on white if transparent."""
-    if image.getexif():
+    if (image.format != "JPEG" or image.info.keys() & {"exif", "xmp"}) and image.getexif():
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey, and does not scale it.

@@ -97,6 +97,8 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def _fit(self, image: Image.Image) -> Pixels:
         image = images.plain_rgb(image)
+        if image.size == (self.width, self.height) and self.crop_fraction == 1:
+            return np.asarray(image)
         scale = min(image.width / self.width, image.height / self.height) * self.crop_fraction
         left = max(0.0, (image.width - self.width * scale) / 2)
         top = max(0.0, (image.height - self.height * scale) / 2)

@@ -13,6 +13,7 @@ from edgetta_shared.errors import EdgettaError
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 MAX_MESSAGE_BYTES = 16 * 2**20
+LONGEST_PATIENCE_S = 64.0
 
 _BOTH = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
@@ -21,10 +22,7 @@ _BOTH = (
 CHANNEL_OPTIONS = (
     *_BOTH,
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # A link that has gone silent is given up after 7 s. Any byte that arrives is a sign of life.
-    ("grpc.keepalive_time_ms", 3_000),
-    ("grpc.keepalive_timeout_ms", 4_000),
-    ("grpc.http2.ping_timeout_ms", 60_000),
+    ("grpc.keepalive_time_ms", 2_000),
     ("grpc.initial_reconnect_backoff_ms", 250),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     # Despite its name, this is how long one attempt to connect may take.
@@ -38,7 +36,8 @@ CHANNEL_OPTIONS = (
 SERVER_OPTIONS = (
     *_BOTH,
     ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", int(1000 * LONGEST_PATIENCE_S)),
+    ("grpc.http2.ping_timeout_ms", int(1000 * LONGEST_PATIENCE_S)),
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.http2.max_ping_strikes", 0),  # a slow link can deliver several pings at once
     ("grpc.max_concurrent_streams", 16),
@@ -69,19 +68,23 @@ class Endpoint:
             "Give --credential, from `edgetta-cloud enrol`",
         )
 
-    def channel(self) -> grpc.Channel:
-        return cast(grpc.Channel, self._open(grpc))
+    def channel(self, patience_s: float = LONGEST_PATIENCE_S) -> grpc.Channel:
+        """The link is given up when a ping has had no answer for `patience_s`."""
+        return cast(grpc.Channel, self._open(grpc, patience_s))
 
     def aio_channel(self) -> grpc.aio.Channel:
-        return cast(grpc.aio.Channel, self._open(grpc.aio))
+        return cast(grpc.aio.Channel, self._open(grpc.aio, LONGEST_PATIENCE_S))
 
-    def _open(self, api: ModuleType) -> Any:
+    def _open(self, api: ModuleType, patience_s: float) -> Any:
+        timeouts = ("grpc.keepalive_timeout_ms", "grpc.http2.ping_timeout_ms")
+        options: list[tuple[str, int | str]] = [*CHANNEL_OPTIONS]
+        options += [(name, int(1000 * patience_s)) for name in timeouts]
         if (held := self.credential) is None:
-            return api.insecure_channel(self.address, CHANNEL_OPTIONS)
+            return api.insecure_channel(self.address, options)
         tls = grpc.ssl_channel_credentials(
             held.authority.encode(), held.key.encode(), held.certificate.encode()
         )
-        options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", SERVER_NAME))
+        options.append(("grpc.ssl_target_name_override", SERVER_NAME))
         return api.secure_channel(self.address, tls, options)
 
     def describe(self, error: grpc.RpcError) -> str:

@@ -88,7 +88,11 @@ class Suite:
         self, case: Case, images: Sequence[bytes], with_rubbish: bool
     ) -> tuple[np.ndarray, list[VirtualDevice]]:
         rng = np.random.default_rng(self.seed)
-        learner = self.engine and Learner(self.engine, case.name, np.random.default_rng(self.seed))
+        learner = (
+            Learner(self.engine, case.name, np.random.default_rng(self.seed))
+            if self.engine
+            else None
+        )
         devices = [
             VirtualDevice(f"device{index}", self.bundle, self.settings, learner, self.timing)
             for index in range(case.devices)

@@ -2,12 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 
-from edgetta_edge import review
+from edgetta_edge import precision, review
 from edgetta_edge.port import Selected
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.messages import Adaptation, Alarm, Moments, Refusal, Snapshot
-from rig import Mailbox, Rig, collapsed_theta, condition_of
+from rig import Mailbox, Rig, accuracy, collapsed_theta, condition_of
 
 
 @pytest.fixture
@@ -132,3 +133,54 @@ def test_twenty_visits_end_no_worse_than_the_second(bundle, engine, noisy, shots
     visits = [np.mean([rig.accuracy(each) for each in conditions]) for _ in range(20)]
     assert visits[-1] >= visits[1]
     assert rig.device.summary().resets == 0
+
+
+def test_a_healthy_model_that_meets_one_class_is_not_reset(bundle, engine, noisy, shots):
+    rig = Rig(bundle, engine)
+    rig.show(noisy[:500])
+    rig.show(shots("impulse_noise", 600, digit=0))
+    assert (rig.device.summary().resets, rig.learner.checkpoint.generation) == (0, 0)
+    assert rig.accuracy(noisy[500:]) > 0.6
+    assert rig.show(noisy[:1])[0].serving == "cloud"
+
+
+def test_in_shadow_the_frozen_model_answers_and_the_adapted_one_is_reported(bundle, engine, noisy):
+    rig = Rig(bundle, engine, shadow=True)
+    answers, frozen = rig.show(noisy[:500]), Rig(bundle, adapt=False).show(noisy[:500])
+    assert [(a.class_index, a.confidence, a.serving) for a in answers] == [
+        (a.class_index, a.confidence, a.serving) for a in frozen
+    ]
+    assert accuracy([answer.shadow_class_index for answer in answers], noisy[:500]) > 0.7
+    changed = sum(answer.class_index != answer.shadow_class_index for answer in answers)
+    assert rig.device.summary().would_change == changed
+
+
+def test_int8_takes_updates_and_scores_as_float32_does(bundle, engine, noisy):
+    exact, rounded = (Rig(bundle, engine, precision=each) for each in ("fp32", "int8"))
+    assert rounded.accuracy(noisy) > exact.accuracy(noisy) - 0.02
+    assert (rounded.device.summary().precision, rounded.show(noisy[:1])[0].serving) == (
+        "int8",
+        "cloud",
+    )
+
+
+@pytest.mark.parametrize(
+    ("faithful", "int8_ms", "noise", "expected"),
+    [(True, 5, 0, "int8"), (False, 5, 0, "fp32"), (True, 14, 0, "fp32"), (True, 5, 1, "fp32")],
+)
+def test_auto_takes_int8_only_where_faithful_and_faster(
+    bundle, monkeypatch, faithful, int8_ms, noise, expected
+):
+    logits, wobble = np.random.default_rng(0).normal(size=(2, 10))
+
+    def trial(_bundle, runtime, _picture):
+        return (logits + noise * wobble, int8_ms / 1000) if runtime.int8 else (logits, 0.015)
+
+    monkeypatch.setattr(precision, "_trial", trial)
+    bundle = replace(bundle, manifest=structs.replace(bundle.manifest, int8_faithful=faithful))
+    assert Rig(bundle).device.summary().precision == expected
+
+
+def test_an_unknown_provider_is_refused_with_the_choice(bundle):
+    with pytest.raises(EdgettaError, match=r"no provider 'npu'; it has .*cpu"):
+        Rig(bundle, provider="npu")

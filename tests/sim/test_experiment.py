@@ -82,3 +82,16 @@ def test_a_spoilt_source_is_worse(experiment, trained, scenario):
 def test_a_wrong_arm_is_refused(text):
     with pytest.raises(EdgettaError):
         Arm.parse(text)
+
+
+def test_the_safety_suite_holds_on_digits_and_puts_the_worst_first(
+    bundle, digit_folder, tmp_path, capsys
+):
+    options = ["--model", bundle.folder, "--images", digit_folder, "--out", tmp_path]
+    options += ["--scenario", "safety", "--corruptions", "impulse_noise", "--frames", 200]
+    assert main(["run", *map(str, options)]) == 0
+    cases = json.loads((tmp_path / "results.json").read_text())["cases"]
+    assert {case["kind"] for case in cases} == {"clean", "shifted", "mixed", "recovery", "group"}
+    assert [case["name"] for case in cases if not case["holds"]] == []
+    assert cases[0]["change"] == min(case["change"] for case in cases)
+    assert f"{len(cases)} of {len(cases)} cases hold" in capsys.readouterr().out

@@ -91,7 +91,9 @@ def test_a_freeze_lasts_through_a_restart_until_resumed(server, noisy):
 def test_rollback_export_and_reset(server, bundle, noisy, tmp_path):
     pixels = pixels_of(bundle, noisy[:4])
     size = bundle.manifest.preprocessing
-    inputs = ((pixels[:, None, ..., 0] / 255 - size.mean[0]) / size.std[0]).astype("f4")
+    inputs = (
+        ((pixels @ [0.299, 0.587, 0.114])[:, None] / 255 - size.mean[0]) / size.std[0]
+    ).astype("f4")
 
     def exported(*options):
         operate(server.address, "export", "road", "--out", tmp_path / "model.onnx", *options)

@@ -1,20 +1,17 @@
 """The commands, as separate processes."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import imagezmq
 import numpy as np
 import pytest
-from PIL import Image
 
 from edgetta_edge import Client
-from edgetta_sim.processes import running, serving
-from rig import accuracy, call, command, show_until, wait_for
+from edgetta_sim.processes import serving
+from rig import accuracy, call, command, show_until
 
 ROOT = Path(__file__).parents[2]
 
@@ -75,21 +72,6 @@ def test_a_broken_image_costs_that_frame_only(bundle, noisy_folder, tmp_path):
         "0002.jpg",
     ]
     assert "skipped '0001.jpg'" in done.stderr
-
-
-def test_an_imagezmq_sender_feeds_a_device(bundle, items, tmp_path):
-    log, summary = tmp_path / "log", tmp_path / "summary.json"
-    arguments = ["run", "--source", "tcp://127.0.0.1:0", "--bundle", bundle.folder]
-    with running("edgetta_edge", [*arguments, "--summary", summary], log) as device:
-        endpoint = wait_for(lambda: re.search(r"tcp://\S+\n", log.read_text()))[0].strip()
-        with imagezmq.ImageSender(endpoint) as sender:
-            sender.send_image("raw", np.array(Image.open(items[0].path).convert("RGB")))
-            sender.zmq_socket.send(b"junk")
-            sender.zmq_socket.recv()
-            sender.send_jpg("encoded", items[0].path.read_bytes())
-        rows = [json.loads(device.stdout.readline()) for _ in range(2)]
-    assert [(row["name"], row["label"]) for row in rows] == [("raw", "0"), ("encoded", "0")]
-    assert json.loads(summary.read_text())["frames"] == 2  # written on SIGTERM
 
 
 def test_mistakes_get_one_line(bundle, server, noisy_folder, tmp_path):

@@ -58,8 +58,12 @@ def test_kill_9_of_either_side(rehearsal):
 
 def test_a_black_holed_link(rehearsal):
     before, rehearsal.relay.silent = rehearsal.relay.connections, True
-    rehearsal.device.wait("a new attempt", lambda: rehearsal.relay.connections > before, PATIENCE_S)
-    rehearsal.relay.silent = False
+    try:
+        rehearsal.device.wait(
+            "a new attempt", lambda: rehearsal.relay.connections > before, PATIENCE_S
+        )
+    finally:
+        rehearsal.relay.silent = False
     rehearsal.resumes(PATIENCE_S)
 
 

@@ -7,21 +7,30 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgetta_cloud.cli import MODEL_HELP, add_hardware_options
+from edgetta_cloud.cli import MODEL_HELP, add_hardware_options, set_up_hardware
 from edgetta_shared import command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = command.Parser(prog="bench.py", description="Time edgetta beside a plain baseline.")
-    parser.set_defaults(action=_bench, log_level=logging.WARNING)
+    parser.set_defaults(action=_bench, log_level=logging.ERROR)
     commands = parser.add_subparsers(required=True, dest="part")
     edge = commands.add_parser("edge", help="JPEG to answer, on one thread, while adapting")
-    edge.add_argument("--images", type=Path, required=True, metavar="DIR", help="varied photos")
-    edge.add_argument("--frames", type=command.whole(64), default=600, help="default: %(default)s")
-    cloud = commands.add_parser("cloud", help="SAR steps on batches of 64")
+    edge.add_argument("--frames", type=command.whole(64), default=2000, help="default: 2000")
+    edge.add_argument("--updates", type=command.whole(1), default=100, help="default: 100")
+    cloud = commands.add_parser("cloud", help="SAR steps on batches of 64, and a group's memory")
     cloud.add_argument("--steps", type=command.whole(1), default=3, help="default: %(default)s")
-    add_hardware_options(cloud)
-    for part in (edge, cloud):
+    cloud.add_argument("--images", type=Path, metavar="DIR", help="default: crops of three photos")
+    link = commands.add_parser("link", help="bytes and accuracy on the yardstick")
+    link.add_argument("--frames", type=command.whole(64), help="in each segment; default: all")
+    link.add_argument(
+        "--upload-fraction", type=command.fraction, default=0.07, help="default: 0.07"
+    )
+    for part in (edge, link):
+        part.add_argument("--images", type=Path, required=True, metavar="DIR", help="varied photos")
+    for part in (cloud, link):
+        add_hardware_options(part)
+    for part in (edge, cloud, link):
         part.add_argument("--model", default="timm/resnet18.tv_in1k", help=MODEL_HELP)
         part.add_argument("--json", action="store_true", help="print one JSON object")
     return command.run(parser, argv)
@@ -32,13 +41,17 @@ def _bench(options: argparse.Namespace) -> None:
     from edgetta_cloud.recipe import Recipe
     from edgetta_sim.bench.cloud import bench_cloud
     from edgetta_sim.bench.edge import bench_edge
+    from edgetta_sim.bench.link import bench_link
 
     with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
         bundle = prepare(Recipe(model=options.model, crop_fraction=1), Path(scratch, "bundle"))
         if options.part == "edge":
-            figures = bench_edge(bundle, options.images, options.frames)
+            figures = bench_edge(bundle, options.images, options.frames, options.updates)
+        elif options.part == "link":
+            share, hardware = options.upload_fraction, set_up_hardware(options)
+            figures = bench_link(bundle, options.images, options.frames, share, hardware)
         else:
             figures = bench_cloud(bundle, options)
-    rounded = {name: round(value, 2) for name, value in figures.items()}
+    rounded = {name: round(float(value), 3) for name, value in figures.items()}
     lines = [f"{name}: {value}" for name, value in rounded.items()]
     print(json.dumps(rounded) if options.json else "\n".join(lines))

@@ -1,75 +1,144 @@
 """Our SAR step, beside one written the usual way: eager, float32, torch's default settings."""
 
 import argparse
+import gc
 import time
+import tracemalloc
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from edgetta_cloud.engine import Engine
-from edgetta_cloud.hardware import Hardware, keep_freed_memory
+from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.learner import Learner
 from edgetta_cloud.methods.base import Batch, State
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.methods.losses import entropy, reliable_entropy
 from edgetta_cloud.methods.sar import RADIUS
 from edgetta_cloud.models import load_bundled_model
 from edgetta_cloud.pixel_model import PixelModel
+from edgetta_shared.allocator import keep_freed_memory
+from edgetta_shared.arrays import Pixels
 from edgetta_shared.bundle import Bundle
+from edgetta_shared.condition import Condition, signature
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.images import list_images
+from edgetta_shared.messages import Sample
 from edgetta_sim.bench.photos import sample_crops
+from edgetta_sim.corruptions import Corruption
+from edgetta_sim.jpeg import jpeg
+from edgetta_sim.scenarios import YARDSTICK
+
+Step = Callable[[torch.Tensor], float]
+
+_BATCH = 64
 
 
 def bench_cloud(bundle: Bundle, options: argparse.Namespace) -> dict[str, float]:
     if options.threads:
         torch.set_num_threads(options.threads)
     hardware = Hardware.choose(options.device, options.precision)
-    size = bundle.manifest.preprocessing
-    pixels = torch.tensor(sample_crops(64, size.height, size.width), device=hardware.device)
+    batches = torch.tensor(_samples(bundle, options.images), device=hardware.device).split(_BATCH)
 
-    def samples_per_s(step: Callable[[], float]) -> float:
-        step()
+    def samples_per_s(step: Step) -> float:
+        for batch in batches:
+            step(batch)
         start = time.perf_counter()
-        for _ in range(options.steps):
-            step()  # it returns a number from after the update, so CUDA has finished
-        return int(options.steps) * len(pixels) / (time.perf_counter() - start)
+        for batch in options.steps * batches:
+            step(batch)  # it returns a number from after the update, so CUDA has finished
+        return int(options.steps) * len(batches) * _BATCH / (time.perf_counter() - start)
 
-    baseline = samples_per_s(_plain_sar(bundle, pixels))  # first: the allocator's setting stays
+    baseline = samples_per_s(_plain_sar(bundle, hardware))  # first: the allocator's setting stays
     keep_freed_memory()
-    ours = samples_per_s(_our_sar(Engine.load(bundle, MethodChoice(name="sar"), hardware), pixels))
-    return {"samples_per_s": ours, "baseline_samples_per_s": baseline, "ratio": ours / baseline}
+    fast, exact = (
+        samples_per_s(_our_sar(Engine.load(bundle, MethodChoice(name=name), hardware)))
+        for name in ("fast-sar", "sar")
+    )
+    return {
+        "samples_per_s": fast,
+        "baseline_samples_per_s": baseline,
+        "ratio": fast / baseline,
+        "exact_samples_per_s": exact,
+        "exact_ratio": exact / baseline,
+        "group_mb": _group_mb(Engine.load(bundle, MethodChoice(), hardware), batches[0]),
+    }
 
 
-def _our_sar(engine: Engine, pixels: torch.Tensor) -> Callable[[], float]:
+def _samples(bundle: Bundle, folder: Path | None) -> Pixels:
+    """From a folder, one batch under each of the yardstick's corruptions."""
+    size = bundle.manifest.preprocessing
+    if folder is None:
+        return sample_crops(_BATCH, size.height, size.width)
+    paths, rng = list_images(folder), np.random.default_rng(0)
+    return np.stack(
+        [
+            size.frame(
+                jpeg(Corruption(name, 5).apply(size.frame(paths[index]).pixels, index))
+            ).pixels
+            for name in YARDSTICK
+            for index in rng.permutation(max(len(paths), _BATCH))[:_BATCH] % len(paths)
+        ]
+    )
+
+
+def _group_mb(engine: Engine, batch: torch.Tensor) -> float:
+    """All the arrays that a group holds once it has learned a condition, but for its replay."""
+    images = [jpeg(pixels) for pixels in batch.cpu().numpy()[: 2 * engine.method.fresh]]
+    measures = [
+        signature(engine.bundle.manifest.preprocessing.sample_pixels(each)) for each in images
+    ]
+    condition = Condition.of(np.array(measures))
+
+    def tensor_bytes() -> int:
+        tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor)
+        storages = (each.untyped_storage() for each in tensors)
+        return sum({each.data_ptr(): each.nbytes() for each in storages}.values())
+
+    gc.collect()
+    before = tensor_bytes()
+    tracemalloc.start()
+    learner = Learner(engine, "bench", np.random.default_rng(0))
+    for image in images:
+        learner.handle("device", Sample(0, condition, image))
+    learner.replay.trim(0)
+    gc.collect()
+    others = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return (tensor_bytes() - before + others) / 1e6
+
+
+def _our_sar(engine: Engine) -> Step:
     state, rng = State.at(engine.network.source_theta), np.random.default_rng(0)
 
-    def step() -> float:
+    def step(pixels: torch.Tensor) -> float:
         taken = engine.method.step(state, Batch(pixels), rng)
         if taken.gradient is None:
-            raise EdgettaError("SAR trusts none of the samples, so there is no step to time")
+            raise EdgettaError("SAR trusts none of a batch's samples, so there is no step to time")
         return taken.state.theta.sum().item()
 
     return step
 
 
-def _plain_sar(bundle: Bundle, pixels: torch.Tensor) -> Callable[[], float]:
+def _plain_sar(bundle: Bundle, hardware: Hardware) -> Step:
     inner = load_bundled_model(bundle)
-    model = PixelModel(inner, bundle.manifest.preprocessing).to(pixels.device).train()
+    model = PixelModel(inner, bundle.manifest.preprocessing).to(hardware.device).train()
     theta = [inner.get_parameter(name).requires_grad_() for name in bundle.layout.theta]
     optimiser = torch.optim.SGD(theta, 2.5e-4, momentum=0.9)
 
-    def backward() -> torch.Tensor:
+    def backward(pixels: torch.Tensor) -> torch.Tensor:
         optimiser.zero_grad()
         logits = model(pixels)
         entropies = entropy(logits)
         entropies[entropies < reliable_entropy(logits)].mean().backward()
         return parameters_to_vector(each.grad for each in theta if each.grad is not None)
 
-    def step() -> float:
-        start, gradient = parameters_to_vector(theta).detach(), backward()
+    def step(pixels: torch.Tensor) -> float:
+        start, gradient = parameters_to_vector(theta).detach(), backward(pixels)
         vector_to_parameters(start + RADIUS * gradient / (gradient.norm() + 1e-12), theta)
-        backward()
+        backward(pixels)
         vector_to_parameters(start, theta)
         optimiser.step()
         return theta[0].sum().item()

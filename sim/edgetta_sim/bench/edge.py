@@ -1,60 +1,171 @@
-"""The adapting device, beside a plain loop: Pillow, and the frozen graph on ONNX Runtime."""
+"""The adapting device, beside the plain loop that people write: Pillow and ONNX Runtime."""
 
 import io
+import itertools
+import json
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
+import psutil
 from PIL import Image
 
-from edgetta_edge import Client
+from edgetta_cloud.export import plain_onnx
+from edgetta_edge import Client, Settings
+from edgetta_edge.precision import choose_runtime
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.images import list_images
-from edgetta_shared.runtime import AnswerModel, Runtime
+from edgetta_shared.runtime import CPU, AnswerModel, Runtime
 from edgetta_sim.corruptions import Corruption
 from edgetta_sim.jpeg import jpeg
-from edgetta_sim.processes import serving
-from edgetta_sim.progress import progress
+from edgetta_sim.processes import running, started_server
+from edgetta_sim.rehearsal import write_frames
 
-_DISTINCT_FRAMES = 300
+Loop = Callable[[bytes], object]
+
+_DISTINCT_FRAMES = 200
+_BASELINE_FRAMES = 100
+_SETTLING_FRAMES = 300
+_BLOCK_FRAMES = 20
+_SERVER_NICENESS = 10
 
 
-def bench_edge(bundle: Bundle, folder: Path, frames: int) -> dict[str, float]:
-    preprocessing, fog = bundle.manifest.preprocessing, Corruption("fog", 5)
+def bench_edge(bundle: Bundle, folder: Path, frames: int, updates: int) -> dict[str, float]:
+    preprocessing, fog, scratch = (
+        bundle.manifest.preprocessing,
+        Corruption("fog", 5),
+        bundle.folder.parent,
+    )
     paths = list_images(folder)
     order = np.random.default_rng(0).permutation(len(paths))[:_DISTINCT_FRAMES]
-    foggy = [fog.apply(preprocessing.frame(paths[index]).pixels, index) for index in order]
-    frozen, size = AnswerModel(bundle, Runtime()), (preprocessing.width, preprocessing.height)
+    clean = [preprocessing.frame(paths[index]).pixels for index in order]
+    foggy = [Image.fromarray(fog.apply(pixels, index)) for index, pixels in enumerate(clean)]
+    runtime, plain = choose_runtime(bundle, Settings()), _plain_loop(bundle)
+    figures = {"int8": float(runtime.int8)}
+    for name, size in (("small", foggy[0].size), ("1080p", (1920, 1080))):
+        distinct = [jpeg(np.asarray(each.resize(size))) for each in foggy]
+        stream = list(itertools.islice(itertools.cycle(distinct), frames))
+        baseline = [_times_s(plain, distinct[:_BASELINE_FRAMES])]
+        with (
+            _server(bundle) as address,
+            Client(server=address, bundle=bundle.folder) as client,
+        ):
+            ours = _times_s(client.predict, stream)
+        with _server(bundle) as address:
+            by_command = _command(bundle, address, write_frames(scratch / name, distinct, frames))
+        baseline.append(_times_s(plain, distinct[:_BASELINE_FRAMES]))
+        plain_s = float(np.mean(baseline))
+        found = {
+            "baseline_frames_per_s": 1 / plain_s,
+            "frames_per_s": 1 / ours.mean(),
+            "ratio": plain_s / ours.mean(),
+            "p50_ms": 1000 * np.median(ours),
+            "p99_ms": 1000 * np.percentile(ours, 99),
+            "updates_applied": client.summary().updates_applied,
+            **by_command,
+            "command_ratio": by_command["command_frames_per_s"] * plain_s,
+        }
+        figures |= {f"{name}_{key}": value for key, value in found.items()}
+    settled = _settled(
+        bundle, runtime, list(map(jpeg, clean)), [jpeg(np.asarray(each)) for each in foggy]
+    )
+    return figures | settled | _growth(bundle, runtime, updates)
 
-    def plain(data: bytes) -> object:
-        image = Image.open(io.BytesIO(data)).convert("RGB").resize(size, Image.Resampling.BILINEAR)
-        return frozen.logits(np.asarray(image)).argmax()
 
-    figures: dict[str, float] = {}
-    # One thread for the server, so that the device has a core to itself.
-    with serving(bundle.folder, ["--threads", 1], bundle.folder.parent / "server.log") as address:
-        for name, shape in (("small", size), ("1080p", (1920, 1080))):
-            distinct = [jpeg(np.asarray(Image.fromarray(each).resize(shape))) for each in foggy]
-            stream = [distinct[index % len(distinct)] for index in range(frames)]
-            baseline = _times_ms(plain, stream, f"{name}, plain")
-            with Client(server=address) as client:
-                ours = _times_ms(client.predict, stream, f"{name}, adapting")
-            figures |= {
-                f"{name}_frames_per_s": 1000 / ours.mean(),
-                f"{name}_baseline_frames_per_s": 1000 / baseline.mean(),
-                f"{name}_ratio": baseline.mean() / ours.mean(),
-                f"{name}_p50_ms": np.percentile(ours, 50),
-                f"{name}_p99_ms": np.percentile(ours, 99),
-                f"{name}_updates_applied": client.summary().updates_applied,
-            }
+@contextmanager
+def _server(bundle: Bundle) -> Iterator[str]:
+    """It stands for another machine, so it has one thread, and gives way to the device."""
+    log = bundle.folder.parent / "server.log"
+    with started_server(bundle.folder, ["--threads", 1], log) as (process, address):
+        for thread in psutil.Process(process.pid).threads():
+            os.setpriority(os.PRIO_PROCESS, thread.id, _SERVER_NICENESS)
+        yield address
+
+
+def _plain_loop(bundle: Bundle) -> Loop:
+    size = bundle.manifest.preprocessing
+    mean, std = np.array(size.mean, np.float32), np.array(size.std, np.float32)
+    session = onnxruntime.InferenceSession(plain_onnx(bundle, None), Runtime().options(), [CPU])
+
+    def answer(data: bytes) -> object:
+        image = Image.open(io.BytesIO(data)).convert("RGB")
+        pixels = np.asarray(image.resize((size.width, size.height), Image.Resampling.BILINEAR))
+        inputs = ((pixels.astype(np.float32) / 255 - mean) / std).transpose(2, 0, 1)[None]
+        return session.run(None, {"input": inputs})[0].argmax()
+
+    return answer
+
+
+def _command(bundle: Bundle, address: str, folder: Path) -> dict[str, float]:
+    arguments = ["run", "--source", folder, "--server", address, "--bundle", bundle.folder]
+    start_s, times_s, peak_kb = time.perf_counter(), [], 0
+    with running("edgetta_edge", arguments, folder.with_suffix(".log")) as device:
+        assert device.stdout
+        status = Path(f"/proc/{device.pid}/status")
+        for line in device.stdout:
+            times_s.append(time.perf_counter() - start_s)
+            if json.loads(line)["frame"] % _BLOCK_FRAMES == 0 and status.exists():
+                _, found, rest = status.read_text().partition("VmHWM:")
+                peak_kb = int(rest.split()[0]) if found else peak_kb
+    return {
+        "command_frames_per_s": (len(times_s) - 1) / (times_s[-1] - times_s[0]),
+        "command_first_answer_s": times_s[0],
+        "command_peak_mb": peak_kb * 1024 / 1e6,
+    }
+
+
+def _settled(
+    bundle: Bundle, runtime: Runtime, clean: Sequence[bytes], foggy: Sequence[bytes]
+) -> dict[str, float]:
+    """Against a bare loop at the same precision, and with a server that is down against none."""
+    model = AnswerModel(bundle, runtime)
+
+    def bare(data: bytes) -> object:
+        return model.logits(np.asarray(Image.open(io.BytesIO(data)))).argmax()
+
+    figures = {}
+    for name, images in (("clean", clean), ("fog", foggy)):
+        with (
+            Client(bundle=bundle.folder) as alone,
+            Client(bundle=bundle.folder, server="127.0.0.1:1") as cut_off,
+        ):
+            loops = bare, alone.predict, cut_off.predict
+            for loop in loops[1:]:
+                _times_s(
+                    loop, list(itertools.islice(itertools.cycle(images), 3 * _SETTLING_FRAMES))
+                )
+            # Turn about, so that the machine's changes of pace fall on all alike.
+            starts = 3 * list(range(0, len(images), _BLOCK_FRAMES))
+            blocks = [
+                [_times_s(loop, images[at : at + _BLOCK_FRAMES]) for loop in loops] for at in starts
+            ]
+        bare_s, alone_s, cut_off_s = map(np.concatenate, zip(*blocks, strict=True))
+        figures[f"settled_{name}_over_bare"] = alone_s.mean() / bare_s.mean()
+        p99s = np.percentile([cut_off_s, alone_s], 99, axis=1)
+        figures[f"settled_{name}_p99_server_down_over_none"] = p99s[0] / p99s[1]
     return figures
 
 
-def _times_ms(answer: Callable[[bytes], object], stream: Sequence[bytes], what: str) -> np.ndarray:
-    times_ms = []
-    for data in progress(stream, what):
+def _growth(bundle: Bundle, runtime: Runtime, updates: int) -> dict[str, float]:
+    """Memory over many updates, each built while the last still stands, as on a device."""
+    size, readings = bundle.manifest.preprocessing, []
+    pixels = np.zeros((size.height, size.width, 3), np.uint8)
+    for update in range(updates):
+        model = AnswerModel(bundle, runtime, bundle.source_theta * (1 + update * 1e-5))
+        model.logits(pixels)
+        readings.append(psutil.Process().memory_info().rss / 1e6)
+    tenth = max(1, updates // 10)
+    return {"growth_over_updates_mb": max(readings[-tenth:]) - max(readings[:tenth])}
+
+
+def _times_s(answer: Loop, stream: Sequence[bytes]) -> np.ndarray:
+    times_s = []
+    for data in stream:
         start = time.perf_counter()
         answer(data)
-        times_ms.append(1000 * (time.perf_counter() - start))
-    return np.array(times_ms)
+        times_s.append(time.perf_counter() - start)
+    return np.array(times_s)

@@ -1,0 +1,67 @@
+# Two GPU learners and two front ends behind one Service. It needs the KubeRay operator, the image
+# of server.Dockerfile, and a ReadWriteMany claim named edgetta with bundle/ and authority/ in it.
+# Each front end is a pod of the Ray cluster that offers it no resources.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: edgetta
+spec:
+  headGroupSpec:
+    rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
+    template:
+      spec:
+        containers:
+          - name: head
+            image: edgetta-cloud
+            resources: {limits: {cpu: 2, memory: 4Gi}}
+  workerGroupSpecs:
+    - groupName: learners
+      replicas: 2
+      rayStartParams: {}
+      template:
+        spec:
+          containers:
+            - name: learner
+              image: edgetta-cloud
+              resources: {limits: {cpu: 4, memory: 12Gi, nvidia.com/gpu: 1}}
+              volumeMounts: [{name: site, mountPath: /site}]
+          volumes: [{name: site, persistentVolumeClaim: {claimName: edgetta}}]
+    - groupName: front-ends
+      replicas: 2
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          containers:
+            - name: front-end
+              image: edgetta-cloud
+              # KubeRay starts Ray after this, and then blocks.
+              command: [bash, -c]
+              args:
+                - >-
+                  (while sleep 5; do edgetta-cloud serve /site/bundle --ray auto --learners 2
+                  --device cuda --state /site/state --authority /site/authority
+                  --listen 0.0.0.0:50051; done &)
+              ports: [{containerPort: 50051}]
+              resources: {limits: {cpu: 2, memory: 4Gi}}
+              volumeMounts: [{name: site, mountPath: /site}]
+          volumes: [{name: site, persistentVolumeClaim: {claimName: edgetta}}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: edgetta
+spec:
+  type: LoadBalancer
+  selector: {ray.io/cluster: edgetta, ray.io/group: front-ends}
+  ports: [{port: 50051}]
+---
+# Ray trusts whoever can reach its ports, so only the cluster's own pods may.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: edgetta
+spec:
+  podSelector: {matchLabels: {ray.io/cluster: edgetta}}
+  ingress:
+    - from: [{podSelector: {matchLabels: {ray.io/cluster: edgetta}}}]
+    - ports: [{port: 50051}]
