@@ -11,7 +11,8 @@ test: setup
 	$(BIN)/pytest
 
 test-cluster: setup
-	$(BIN)/python tests/isolated.py $(BIN)/pytest -s -k "ray or worker_dies" tests/system/test_backends.py
+	$(BIN)/python tests/isolated.py $(BIN)/pytest -s -k "not local" \
+	    tests/system/test_backends.py tests/system/test_cluster.py
 
 check: setup
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 # Two GPU learners and two front ends behind one Service. It needs the KubeRay operator, the image
-# of server.Dockerfile, and a ReadWriteMany claim named edgetta with bundle/ and authority/ in it.
+# of server.Dockerfile, a Secret named ray-token, and a ReadWriteMany claim named edgetta with
+# bundle/ and authority/ in it.
 # Each front end is a pod of the Ray cluster that offers it no resources.
 apiVersion: ray.io/v1
 kind: RayCluster
@@ -13,6 +14,9 @@ spec:
         containers:
           - name: head
             image: edgetta-cloud
+            env: &token
+              - {name: RAY_AUTH_MODE, value: token}
+              - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: ray-token, key: token}}}
             resources: {limits: {cpu: 2, memory: 4Gi}}
   workerGroupSpecs:
     - groupName: learners
@@ -23,6 +27,7 @@ spec:
           containers:
             - name: learner
               image: edgetta-cloud
+              env: *token
               resources: {limits: {cpu: 4, memory: 12Gi, nvidia.com/gpu: 1}}
               volumeMounts: [{name: site, mountPath: /site}]
           volumes: [{name: site, persistentVolumeClaim: {claimName: edgetta}}]
@@ -34,6 +39,7 @@ spec:
           containers:
             - name: front-end
               image: edgetta-cloud
+              env: *token
               # KubeRay starts Ray after this, and then blocks.
               command: [bash, -c]
               args:
@@ -55,7 +61,7 @@ spec:
   selector: {ray.io/cluster: edgetta, ray.io/group: front-ends}
   ports: [{port: 50051}]
 ---
-# Ray trusts whoever can reach its ports, so only the cluster's own pods may.
+# Ray's own traffic is not encrypted, so only the cluster's pods may reach its ports.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

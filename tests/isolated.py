@@ -6,6 +6,7 @@ file, and Ray's processes listen on every interface.
 
 import fcntl
 import os
+import secrets
 import socket
 import struct
 import subprocess
@@ -28,6 +29,7 @@ def main(arguments):
     with tempfile.TemporaryDirectory(prefix="home-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         quiet = {MARK: "1", "HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        quiet |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         command = subprocess.Popen(arguments[1:], env=os.environ | quiet)
         while True:  # as the namespace's first process, this one inherits its orphans
             pid, status = os.wait()

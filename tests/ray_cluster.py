@@ -18,7 +18,7 @@ class Cluster:
         head = ["--head", "--port", 6379, "--include-dashboard", "false", "--disable-usage-stats"]
         self.nodes = [self._start("127.0.0.2", *head, "--num-cpus", 0)]
         for address in ("127.0.0.3", "127.0.0.4"):
-            self.nodes.append(self._start(address, "--address", ADDRESS, "--num-cpus", 2))
+            self.nodes.append(self._start(address, "--address", ADDRESS, "--num-cpus", 4))
 
     def kill_node_of(self, pid):
         (node,) = (each for each in self.nodes if each in psutil.Process(pid).parents())

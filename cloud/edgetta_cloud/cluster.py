@@ -96,7 +96,9 @@ class _RemoteHost:
             async with asyncio.timeout(_CALL_TIMEOUT_S):
                 result, refusal = await self._actor.call.remote(method, *arguments)
         except (ray.exceptions.RayError, TimeoutError) as error:
-            raise UnavailableError(f"the learner is out of reach ({first_line(error)})") from error
+            raise UnavailableError(
+                f"the learner is out of reach ({type(error).__name__})"
+            ) from error
         if refusal:
             raise refusal
         return result
@@ -145,7 +147,7 @@ def _connect(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray.init(address, namespace=_NAMESPACE, log_to_driver=False, logging_level=logging.WARNING)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise EdgettaError(f"cannot join the Ray cluster {address}: {first_line(error)}") from error
 
 

@@ -95,7 +95,9 @@ class Adapter:
 
     def observe(self, frame: Frame, logits: Floats, probabilities: Floats) -> None:
         measures = signature(frame.pixels)
-        self._recent.append(Seen(frame.pixels, logits, by_source=self.stage.entry is None))
+        self._recent.append(
+            Seen(frame.pixels, measures, logits, by_source=self.stage.entry is None)
+        )
         self._unreviewed += 1
         if self.stage.entry:
             self._watch_answers(probabilities)

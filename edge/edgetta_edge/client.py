@@ -18,6 +18,7 @@ from edgetta_edge.journal import Journal
 from edgetta_edge.keeper import Keeper
 from edgetta_edge.link import Link
 from edgetta_edge.records import Answer, Diagnostics, Settings, Summary, Traffic
+from edgetta_shared.allocator import map_large_blocks
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.credential import Credential
 from edgetta_shared.errors import EdgettaError
@@ -74,6 +75,7 @@ class Client:
         settings: Settings | None = None,
     ) -> None:
         self._settings = settings = settings or Settings()
+        map_large_blocks()
         held = None if credential is None else Credential.read(Path(credential), "device")
         if held and not (server := server or held.server):
             raise EdgettaError("the credential names no server, so give one")

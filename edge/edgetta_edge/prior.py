@@ -19,7 +19,7 @@ _FRAMES = 16
 _SURE = 0.9
 _MOST_VARIETY = 0.6
 _LEAST_LEAD = 0.08
-_MOST_SAVED = 1.5
+_FIRST_SAVED, _MOST_SAVED = 0.5, 1.5
 
 
 class ClassPrior:
@@ -29,7 +29,7 @@ class ClassPrior:
         self._frames = 0
         self._shares = np.zeros(classes, np.float32)
         self._doubt = 0.0
-        self._earned = 0.0
+        self._earned = _FIRST_SAVED
         self._spent = np.zeros(classes)
 
     def choose(self, logits: Floats, probabilities: Floats) -> int:

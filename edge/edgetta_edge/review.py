@@ -16,6 +16,7 @@ from edgetta_edge.verdict import (
     doubt_limit,
     judge_by_entropy,
     judge_by_probe,
+    judge_evenness,
     prefers_deep,
     shallow_weights,
 )
@@ -37,6 +38,7 @@ class Seen:
     """A frame that has been answered."""
 
     pixels: Pixels
+    signature: Floats
     logits: Floats
     by_source: bool
 
@@ -46,6 +48,7 @@ class Review:
     verdict: Verdict | None = None
     routine: bool = False
     """It checks a standing verdict. Otherwise it follows a shift, and there is none."""
+    signatures: tuple[Floats, ...] = ()
     source_logits: tuple[Floats, ...] = ()
     shallow_logits: tuple[Floats, ...] = ()
     settled: bool = False
@@ -101,7 +104,12 @@ class Reviewer:
             verdict = judge_by_probe(np.array(source), np.array(shallow))
         else:
             verdict = judge_by_entropy(np.array(source), doubt_limit(self._bundle.manifest))
-        review = replace(review, source_logits=source, shallow_logits=shallow)
+        signatures = review.signatures + tuple(seen.signature for seen in chunk)
+        # The first chunk after a shift can hold frames from before it.
+        verdict = judge_evenness(np.array(signatures[CHUNK_FRAMES:] or signatures)) or verdict
+        review = replace(
+            review, signatures=signatures, source_logits=source, shallow_logits=shallow
+        )
         if review.routine and verdict.adapt == review.adapt:
             return replace(review, settled=True)
         if len(source) >= VERDICT_FRAMES:

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgetta_shared.arrays import Floats
 from edgetta_shared.bundle import Manifest
+from edgetta_shared.condition import disparity
 from edgetta_shared.entropy import information, softmax, uncertainty, variety
 
 MANY_CLASSES = 100
@@ -24,6 +25,7 @@ _LEAST_BREADTH, _LEAST_BREADTH_IF_GUESSING = 0.93, 0.875
 _LEAST_INFORMATION = 0.45
 _LEAST_INFORMATION_GAIN = 0.08
 _GUESSING = 0.5
+_MOST_DISPARITY = 0.38
 # The `uncertainty` of a typical ImageNet model on clean frames.
 _TYPICAL_UNCERTAINTY = 0.15
 
@@ -57,6 +59,13 @@ def doubt_limit(manifest: Manifest) -> float:
     if clean is None:
         clean = _TYPICAL_UNCERTAINTY * math.log(len(manifest.classes), 1000)
     return 1.4 * clean + 0.01
+
+
+def judge_evenness(signatures: Floats) -> Verdict | None:
+    """One set of statistics cannot serve frames that are each under another shift."""
+    if (found := disparity(signatures)) <= _MOST_DISPARITY:
+        return None
+    return Verdict(False, f"the frames are under a mix of conditions (disparity {found:.2f})")
 
 
 def judge_by_probe(source_logits: Floats, shallow_logits: Floats) -> Verdict:

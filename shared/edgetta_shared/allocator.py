@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -12,6 +12,13 @@ def keep_freed_memory() -> None:
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def map_large_blocks() -> None:
+    """For a device: a review's activations would fragment the heap. A 1080p frame is smaller."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 9 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 18 * 2**20)
 
 
 def return_freed_memory() -> None:

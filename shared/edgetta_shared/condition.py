@@ -85,6 +85,14 @@ def signature(pixels: Pixels) -> Floats:
     return np.array(measures, np.float32)
 
 
+def disparity(signatures: Floats) -> float:
+    """How much the finest detail differs from frame to frame.
+
+    The subject has little say in it: under one condition it stays below 0.3.
+    """
+    return math.sqrt(signatures[:, 3:5].var(axis=0).sum())
+
+
 @dataclass(frozen=True, eq=False)
 class Condition:
     mean: Floats

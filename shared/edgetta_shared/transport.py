@@ -91,10 +91,10 @@ class Endpoint:
         details = " ".join(str(error.details()).split())[:300]
         if error.code() is not grpc.StatusCode.UNAVAILABLE:
             return f"{error.code().name}: {details}"
+        if not details.startswith("failed to connect"):
+            return f"the server is unavailable: {details}"
         if "onnection refused" in details:
             return "nothing is listening there"
-        if "failed to connect" not in details:
-            return f"the server is unavailable: {details}"
         if self.credential:
             return "no answer, or the credential has expired or is not from this server's authority"
         return "no answer, or the server asks for a --credential"

@@ -51,10 +51,14 @@ def safety_cases(plan: Plan, datasets: Sequence[tuple[str, Sequence[Item]]]) -> 
 
     def one_class(turn: int) -> tuple[str, list[Shot]]:
         pool = largest[turn % len(largest)]
-        return f"only class {pool[0].label}", shots(shuffled(pool, frames // 2, rng))
+        return f"only class {pool[0].label}", shots(shuffled(pool, frames, rng))
 
     def in_order() -> list[Shot]:
-        runs = [item for pool in largest for item in shuffled(pool, frames // len(largest), rng)]
+        runs = [
+            item
+            for pool in largest
+            for item in shuffled(pool, min(2 * frames // len(largest), frames // 2), rng)
+        ]
         return shots(class_by_class(runs, rng))
 
     def then_clean(lead: list[Shot]) -> list[Shot]:

@@ -184,3 +184,10 @@ def test_auto_takes_int8_only_where_faithful_and_faster(
 def test_an_unknown_provider_is_refused_with_the_choice(bundle):
     with pytest.raises(EdgettaError, match=r"no provider 'npu'; it has .*cpu"):
         Rig(bundle, provider="npu")
+
+
+def test_it_holds_when_each_frame_is_under_another_shift(bundle, noisy, shots):
+    mixed = noisy[:200] + shots("defocus_blur", 200) + shots("contrast", 200)
+    rig = Rig(bundle, class_prior=False)
+    answers = rig.show([mixed[index] for index in np.random.default_rng(0).permutation(600)])
+    assert {answer.serving for answer in answers} == {"source"}

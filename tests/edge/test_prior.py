@@ -25,7 +25,7 @@ def test_no_class_loses_more_than_its_quota_whichever_is_the_true_one(classes, s
     logits = one_subject(classes, seed)[:200]
     before = logits.argmax(1)
     overruled = np.bincount(before[choices(logits) != before], minlength=1)
-    assert overruled.max() <= QUOTA * len(logits)
+    assert overruled.max() <= QUOTA * len(logits) + 0.5
 
 
 def test_it_gains_on_one_subject_and_only_under_a_shift():

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+import rig
 from edgetta_shared import command
 from edgetta_shared.errors import EdgettaError
 
@@ -54,3 +57,13 @@ def test_a_bad_value_says_where_it_came_from(parse, capsys):
     with pytest.raises(SystemExit):
         parse("source = 'x'\nmax-kbps = -1")
     assert "e.toml: must be above 0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("program", "arguments", "message"),
+    [("edge", ["run"], "device.credential"), ("cloud", ["serve", "bundle"], "is not an authority")],
+)
+def test_both_sides_read_the_example_file(program, arguments, message):
+    example = Path(__file__).parents[2] / "deploy/edgetta.toml"
+    overrides = ["--source", example.parents[1] / "docs/fleet.png"] * (program == "edge")
+    assert message in rig.command(program, *arguments, *overrides, "--config", example).stderr

@@ -29,7 +29,7 @@ Loop = Callable[[bytes], object]
 
 _DISTINCT_FRAMES = 200
 _BASELINE_FRAMES = 100
-_SETTLING_FRAMES = 300
+_SETTLING_FRAMES = 400
 _BLOCK_FRAMES = 20
 _SERVER_NICENESS = 10
 
@@ -135,14 +135,14 @@ def _settled(
         ):
             loops = bare, alone.predict, cut_off.predict
             for loop in loops[1:]:
-                _times_s(
-                    loop, list(itertools.islice(itertools.cycle(images), 3 * _SETTLING_FRAMES))
-                )
+                _times_s(loop, list(itertools.islice(itertools.cycle(images), _SETTLING_FRAMES)))
             # Turn about, so that the machine's changes of pace fall on all alike.
-            starts = 3 * list(range(0, len(images), _BLOCK_FRAMES))
-            blocks = [
-                [_times_s(loop, images[at : at + _BLOCK_FRAMES]) for loop in loops] for at in starts
-            ]
+            starts = 2 * list(range(0, len(images), _BLOCK_FRAMES))
+            blocks = []
+            for turn, at in enumerate(starts):
+                order = (0, 1, 2) if turn % 2 else (0, 2, 1)
+                times = {n: _times_s(loops[n], images[at : at + _BLOCK_FRAMES]) for n in order}
+                blocks.append([times[n] for n in range(len(loops))])
         bare_s, alone_s, cut_off_s = map(np.concatenate, zip(*blocks, strict=True))
         figures[f"settled_{name}_over_bare"] = alone_s.mean() / bare_s.mean()
         p99s = np.percentile([cut_off_s, alone_s], 99, axis=1)
