@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from edgetta_shared.errors import EdgettaError
+from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.options import PREFIX, further_flags
 
 _EXTRAS = {"av": "video", "ray": "ray", "transformers": "transformers"}
@@ -26,7 +26,8 @@ class Parser(argparse.ArgumentParser):
     ) -> "Parser":
         if self._commands is None:
             self._commands = self.add_subparsers(required=True, metavar="COMMAND")
-        parser = self._commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        sentence = f"{text[0].upper()}{text[1:]}."
+        parser = self._commands.add_parser(name, help=text, description=sentence)
         parser.set_defaults(action=action)
         parser.add_argument(
             "--config",
@@ -100,6 +101,10 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
             f"{parser.prog}: error: {error}; install edgetta with its '{extra}' extra",
             file=sys.stderr,
         )
+        return 1
+    except ImportError as error:
+        advice = "; on Debian, install libgl1" * ("libGL" in str(error))
+        print(f"{parser.prog}: error: {first_line(error)}{advice}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -104,7 +104,7 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         top = max(0.0, (image.height - self.height * scale) / 2)
         box = (left, top, image.width - left, image.height - top)
         resample = Image.Resampling[self.interpolation.upper()]
-        return np.asarray(image.resize((self.width, self.height), resample, box))
+        return np.asarray(image.resize((self.width, self.height), resample, box, reducing_gap=2.0))
 
 
 def _from_array(array: Pixels, order: str) -> Image.Image:
