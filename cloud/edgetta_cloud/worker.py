@@ -55,12 +55,18 @@ class Worker:
                     urgent = self._urgent[:_MOST_URGENT_A_TURN]
                     del self._urgent[:_MOST_URGENT_A_TURN]
                     await self._do(urgent)
-                    if self.turns:
-                        learner = groups[self.turns.next_group()].learner
-                        weight = _FRESH_WEIGHT if not learner or learner.is_freshly_shifted else 1
-                        await self._do(self.turns.take(self._uploads_a_turn, weight))
+                    await self._do(self._next_turns(groups))
         finally:
             await asyncio.to_thread(self._thread.shutdown)  # a step under way ends, and is stored
+
+    def _next_turns(self, groups: dict[str, Group]) -> list[_Job]:
+        """Short turns go together, as each trip to the thread costs more than a sample does."""
+        jobs: list[_Job] = []
+        while self.turns and len(jobs) < self._uploads_a_turn:
+            learner = groups[self.turns.next_group()].learner
+            weight = _FRESH_WEIGHT if not learner or learner.is_freshly_shifted else 1
+            jobs += self.turns.take(self._uploads_a_turn, weight)
+        return jobs
 
     def _add(self, group: Group, work: Callable[[], T], urgent: bool) -> asyncio.Future[T]:
         job = _Job(group, work, asyncio.get_running_loop().create_future())
