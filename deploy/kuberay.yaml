@@ -15,6 +15,7 @@ spec:
           - name: head
             image: edgetta-cloud
             env: &token
+              - {name: RAY_health_check_period_ms, value: "1000"}
               - {name: RAY_AUTH_MODE, value: token}
               - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: ray-token, key: token}}}
             resources: {limits: {cpu: 2, memory: 4Gi}}

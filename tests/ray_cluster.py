@@ -1,6 +1,7 @@
 """A real Ray cluster on loopback: a head that runs no learner, and two workers."""
 
 import contextlib
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import psutil
 from rig import wait_for
 
 ADDRESS = "127.0.0.2:6379"
+_QUICK_TO_NOTICE = {"RAY_health_check_period_ms": "1000"}  # as docs/server.md advises
 
 
 class Cluster:
@@ -41,7 +43,12 @@ class Cluster:
         ports = 10_000 + 1000 * int(address[-1])
         command += ["--min-worker-port", ports, "--max-worker-port", ports + 999]
         with log.open("w") as output:
-            node = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT)
+            node = psutil.Popen(
+                list(map(str, command)),
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=os.environ | _QUICK_TO_NOTICE,
+            )
         wait_for(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None, 120)
         assert node.poll() is None, log.read_text()
         return node

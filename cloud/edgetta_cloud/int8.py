@@ -1,5 +1,6 @@
 """Calibrating a bundle's int8 graph, and measuring how faithful it is."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,11 @@ from edgetta_cloud.statistics_graph import normalised_by_batch
 from edgetta_shared.arrays import Pixels
 from edgetta_shared.bundle import INT8_GRAPH, INT8_WEIGHTS, Bundle
 from edgetta_shared.entropy import relative_error
+from edgetta_shared.errors import first_line
 from edgetta_shared.norms import Layout
 from edgetta_shared.runtime import CPU, AnswerModel, Runtime, StatisticsModel
+
+log = logging.getLogger("edgetta.prepare")
 
 FRAMES = 16
 """To calibrate on, and as many again to measure on."""
@@ -34,8 +38,13 @@ def write_int8_graph(
     plan = Plan(model.graph)
     if not plan.norms:
         return False
-    ranges = _ranges(model, layout, plan.measured, pixels, clean)
-    save_graph(quantise(model, ranges), layout, folder / INT8_GRAPH, INT8_WEIGHTS)
+    try:
+        quantised = quantise(model, _ranges(model, layout, plan.measured, pixels, clean))
+        _session(quantised).run(None, {"pixels": pixels[:1]})
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        log.warning("the model gets no int8 graph: %s", first_line(error))
+        return False
+    save_graph(quantised, layout, folder / INT8_GRAPH, INT8_WEIGHTS)
     return True
 
 
@@ -51,6 +60,10 @@ def measure_int8(bundle: Bundle, pixels: Pixels, clean: bool) -> tuple[float, bo
     return error, error <= (_MOST_ERROR_ON_CLEAN if clean else _MOST_ERROR_ON_MADE_UP)
 
 
+def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(model.SerializeToString(), Runtime().options(), [CPU])
+
+
 def _ranges(
     model: onnx.ModelProto, layout: Layout, names: list[str], pixels: Pixels, clean: bool
 ) -> dict[str, Range]:
@@ -64,7 +77,6 @@ def _ranges(
     model.graph.output.extend(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in ends
     )
-    session = onnxruntime.InferenceSession(model.SerializeToString(), Runtime().options(), [CPU])
     weights = np.full(len(layout.batch_layers), not clean, np.float32)
-    found = np.reshape(session.run(ends, {"pixels": pixels, "weights": weights}), (-1, 2))
+    found = np.reshape(_session(model).run(ends, {"pixels": pixels, "weights": weights}), (-1, 2))
     return {name: (float(low), float(high)) for name, (low, high) in zip(names, found, strict=True)}

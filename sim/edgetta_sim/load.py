@@ -138,7 +138,9 @@ class _Fleet:
             connect_s, stages, saturated = self._whole_s - start_s, [], False
             for doublings in range(_MOST_DOUBLINGS if self._load.ramp else 1):
                 stages.append(stage := await self._stage(self._load.samples_per_s * 2**doublings))
-                if saturated := stage.samples_per_s < _SATURATED_SHARE * stage.offered_per_s:
+                is_behind = stage.samples_per_s < _SATURATED_SHARE * stage.offered_per_s
+                if is_behind:
+                    saturated = not any(device.streams_lost for device in devices)  # or an outage
                     break
         finally:
             for task in tasks:
