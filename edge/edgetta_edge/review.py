@@ -5,7 +5,6 @@ It gives a verdict and, where that is to adapt, new BatchNorm statistics.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -69,17 +68,14 @@ class Reviewer:
         self._few_classes = len(bundle.manifest.classes) < MANY_CLASSES
         self._shallow = shallow_weights(self._layers)
 
-    @cached_property
-    def _model(self) -> StatisticsModel:
-        return StatisticsModel(self._bundle, self._runtime)
-
     def _run(self, pixels: Pixels, weights: Floats) -> tuple[Floats, Statistics]:
         """This is a device's peak of memory, so a large model takes half a chunk at a time."""
         parts = 2 if self._bundle.layout.statistics_size > _LARGE_CHANNELS else 1
         results = []
         for part in np.split(pixels, parts):
             return_freed_memory()
-            results.append(self._model.run(part, weights))
+            # A new session maps each weight only when its layer runs, after the large activations.
+            results.append(StatisticsModel(self._bundle, self._runtime).run(part, weights))
         return_freed_memory()
         logits, statistics = zip(*results, strict=True)
         return np.concatenate(logits), Statistics.pooled(statistics)

@@ -17,8 +17,8 @@ def keep_freed_memory() -> None:
 def map_large_blocks() -> None:
     """For a device: a review's activations would fragment the heap. A 1080p frame is smaller."""
     if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 9 * 2**20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 18 * 2**20)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 7 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 14 * 2**20)
 
 
 def return_freed_memory() -> None:

@@ -22,6 +22,8 @@ _PAPER_TOP = re.compile(r"layer4\.|blocks\.(9|10|11)\.|norm$")
 
 
 class Sar(Method):
+    filters_twice = True
+
     def __init__(self, network: Network) -> None:
         super().__init__(network)
         self._learned = network.tensor(_below_top(network.layout))
@@ -44,7 +46,8 @@ class Sar(Method):
         """Descend from the worst point nearby, on the samples that are still reliable there."""
         probe = sharpness_probe(state.theta, self._learned * ascent, RADIUS)
         entropies = entropy(self.network(pixels, probe).logits)
-        reliable = reliable & (entropies < reliable_entropy(output.logits))
+        if self.filters_twice:
+            reliable = reliable & (entropies < reliable_entropy(output.logits))
         if not reliable.any():
             return Step(state, output)
         loss = entropies[reliable].mean()
@@ -64,6 +67,7 @@ class FastSar(Sar):
     The probe needs only a direction, so the surest few give it.
     """
 
+    filters_twice = False  # under their own moments, the kept samples' entropies are others
     probe_samples = 8
     least_samples = 16  # for sound moments; sizes go up by eights, so that few shapes occur
 
