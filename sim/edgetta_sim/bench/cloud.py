@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import logging
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -25,14 +24,13 @@ from edgetta_shared.allocator import keep_freed_memory
 from edgetta_shared.arrays import Pixels
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.condition import Condition, signature
+from edgetta_shared.errors import EdgettaError
 from edgetta_shared.images import list_images
 from edgetta_shared.messages import Sample
 from edgetta_sim.bench.photos import sample_crops
 from edgetta_sim.corruptions import Corruption
 from edgetta_sim.jpeg import jpeg
 from edgetta_sim.scenarios import YARDSTICK
-
-log = logging.getLogger("edgetta.sim")
 
 Step = Callable[[torch.Tensor], float]
 
@@ -45,15 +43,18 @@ def bench_cloud(bundle: Bundle, options: argparse.Namespace) -> dict[str, float]
     hardware = Hardware.choose(options.device, options.precision)
     batches = torch.tensor(_samples(bundle, options.images), device=hardware.device).split(_BATCH)
 
-    def samples_per_s(step: Step) -> float:
-        for batch in batches:
+    def samples_per_s(step: Step, warm_ups: int = len(batches)) -> float:
+        """Each new shape is slow the first time, and the baseline has one shape."""
+        for batch in batches[:warm_ups]:
             step(batch)
         start = time.perf_counter()
         for batch in options.steps * batches:
             step(batch)  # it returns a number from after the update, so CUDA has finished
         return int(options.steps) * len(batches) * _BATCH / (time.perf_counter() - start)
 
-    baseline = samples_per_s(_plain_sar(bundle, hardware))  # first: the allocator's setting stays
+    baseline = samples_per_s(
+        _plain_sar(bundle, hardware), 1
+    )  # first: the allocator's setting stays
     keep_freed_memory()
     fast, exact = (
         samples_per_s(_our_sar(Engine.load(bundle, MethodChoice(name=name), hardware)))
@@ -118,7 +119,9 @@ def _our_sar(engine: Engine) -> Step:
     def step(pixels: torch.Tensor) -> float:
         taken = engine.method.step(state, Batch(pixels), rng)
         if taken.gradient is None:
-            log.error("SAR trusts none of a batch's samples, so its time is not a whole step's")
+            raise EdgettaError(
+                "SAR trusts none of a batch, so there is no step to time; give --images"
+            )
         return taken.state.theta.sum().item()
 
     return step
