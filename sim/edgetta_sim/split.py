@@ -1,7 +1,7 @@
 """The real device and the real learner, in one process on a virtual clock."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def run_split(
     seed: int,
 ) -> Trace:
     learner = Learner(engine, name, np.random.default_rng(seed)) if engine else None
-    device = VirtualDevice(name, bundle, settings, learner, timing)
+    device = VirtualDevice("device", bundle, settings, learner, timing)
     for image in images:
         device.show(image)
-    return device.trace()
+    return replace(device.trace(), name=name)

@@ -141,7 +141,9 @@ def test_the_probe_is_used_and_never_kept(network, name, monkeypatch):
 
     monkeypatch.setattr(type(network), "__call__", spy)
     step = method.step(state, batch, np.random.default_rng(0))
-    assert (seen[1] - state.theta).norm() == pytest.approx(0.05, rel=1e-3)
+    assert (seen[1] - state.theta).norm() == pytest.approx(
+        {"sar": 0.05, "gated-sam": 0.02}[name], rel=1e-3
+    )
     # From θ along the probe's gradient, with nothing of ε left over.
     assert torch.cosine_similarity(state.theta - step.state.theta, step.gradient, dim=0) > 0.999
     monkeypatch.undo()

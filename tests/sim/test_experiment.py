@@ -78,6 +78,11 @@ def test_a_spoilt_source_is_worse(experiment, trained, scenario):
     assert spoilt.arms[0].accuracy < sound.arms[0].accuracy - 30
 
 
+def test_an_arm_may_have_a_longer_name_than_a_device(experiment):
+    arm = replace(experiment.arms[0], name="gated-sam,teacher=../" + 80 * "x")
+    assert replace(experiment, arms=[arm]).run().arms[1].name == arm.name
+
+
 @pytest.mark.parametrize("text", ["sam", "sar,upload=x", "sar,no-gate", "roid,central,upload=0.1"])
 def test_a_wrong_arm_is_refused(text):
     with pytest.raises(EdgettaError):

@@ -14,6 +14,7 @@ from edgetta_edge.novelty import Novelty
 from edgetta_edge.verdict import Verdict
 from edgetta_shared.entropy import relative_error
 from edgetta_shared.runtime import AnswerModel, Runtime
+from edgetta_shared.wire import Wire
 from edgetta_sim.bench.photos import sample_crops
 from rig import show_until, wait_for
 
@@ -54,6 +55,10 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     on_server = to_numpy(
         network(network.tensor(pixels), track.state.theta, track.statistics).logits
     )
-    assert relative_error(on_server, on_device) < 0.01  # snapshots are in half precision
-    unlearned = AnswerModel(bundle, Runtime(), statistics=track.statistics).logits(pixels[0])
-    assert relative_error(unlearned[None], on_device[:1]) > 0.02
+    assert relative_error(on_server, on_device) < 0.05  # snapshots are in half precision
+    wire = Wire(bundle)
+    sent = wire.decode_snapshot(wire.encode_snapshot(snapshot)).adaptation
+    as_sent = network(network.tensor(pixels), network.tensor(sent.theta), sent.statistics).logits
+    assert np.abs(on_device - to_numpy(as_sent)).max() < 2e-3
+    unlearned = AnswerModel(bundle, Runtime(), statistics=sent.statistics).logits(pixels[0])
+    assert np.abs(on_device[0] - unlearned).max() > 2e-2
