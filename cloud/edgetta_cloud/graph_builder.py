@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
+
+from edgetta_shared.runtime import CPU, Runtime
 
 
 class Builder:
@@ -37,6 +40,10 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     return copy
+
+
+def session_of(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(model.SerializeToString(), Runtime().options(), [CPU])
 
 
 def drop_unused(graph: onnx.GraphProto, spared: set[str]) -> None:

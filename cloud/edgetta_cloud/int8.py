@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper
 
-from edgetta_cloud.graph_builder import Builder
+from edgetta_cloud.graph_builder import Builder, session_of
 from edgetta_cloud.graphs import save_graph
 from edgetta_cloud.quantise import Plan, Range, quantise
 from edgetta_cloud.statistics_graph import normalised_by_batch
@@ -17,7 +16,7 @@ from edgetta_shared.bundle import INT8_GRAPH, INT8_WEIGHTS, Bundle
 from edgetta_shared.entropy import relative_error
 from edgetta_shared.errors import first_line
 from edgetta_shared.norms import Layout
-from edgetta_shared.runtime import CPU, AnswerModel, Runtime, StatisticsModel
+from edgetta_shared.runtime import AnswerModel, Runtime, StatisticsModel
 
 log = logging.getLogger("edgetta.prepare")
 
@@ -40,7 +39,7 @@ def write_int8_graph(
         return False
     try:
         quantised = quantise(model, _ranges(model, layout, plan.measured, pixels, clean))
-        _session(quantised).run(None, {"pixels": pixels[:1]})
+        session_of(quantised).run(None, {"pixels": pixels[:1]})
     except Exception as error:  # ONNX Runtime's errors have no common base
         log.warning("the model gets no int8 graph: %s", first_line(error))
         return False
@@ -60,10 +59,6 @@ def measure_int8(bundle: Bundle, pixels: Pixels, clean: bool) -> tuple[float, bo
     return error, error <= (_MOST_ERROR_ON_CLEAN if clean else _MOST_ERROR_ON_MADE_UP)
 
 
-def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(model.SerializeToString(), Runtime().options(), [CPU])
-
-
 def _ranges(
     model: onnx.ModelProto, layout: Layout, names: list[str], pixels: Pixels, clean: bool
 ) -> dict[str, Range]:
@@ -78,5 +73,5 @@ def _ranges(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in ends
     )
     weights = np.full(len(layout.batch_layers), not clean, np.float32)
-    found = np.reshape(_session(model).run(ends, {"pixels": pixels, "weights": weights}), (-1, 2))
+    found = np.reshape(session_of(model).run(ends, {"pixels": pixels, "weights": weights}), (-1, 2))
     return {name: (float(low), float(high)) for name, (low, high) in zip(names, found, strict=True)}

@@ -4,15 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import onnxscript.optimizer
 import torch
 from torch import nn
 
-from edgetta_cloud.graph_builder import copy_of
+from edgetta_cloud.graph_builder import copy_of, session_of
 from edgetta_shared.entropy import relative_error
 from edgetta_shared.errors import EdgettaError, first_line
-from edgetta_shared.runtime import CPU, Runtime
 
 _DEFAULT_SIDE = 224
 _MOST_FOLDED_VALUES = 2**26
@@ -55,9 +53,7 @@ def check_copy(model: onnx.ModelProto, copy: nn.Module) -> None:
     source = model.graph.input[0]
     fed = frames if _dims(source)[1] in (1, 3) else frames.transpose(0, 2, 3, 1)
     try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), Runtime().options(), [CPU]
-        )
+        session = session_of(model)
         expected = np.concatenate([session.run(None, {source.name: each[None]})[0] for each in fed])
         found = copy(torch.tensor(frames)).numpy().reshape(expected.shape)
     except EdgettaError:

@@ -32,7 +32,7 @@ class Watched:
 
     def __init__(self, process: "subprocess.Popen[str]", version: int = 0) -> None:
         self.process, self.version = process, version
-        self.frames, self.serving, self.longest_pause_s = 0, "", 0.0
+        self.frames, self.serving = 0, ""
         self._faults: list[str] = []
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
@@ -65,17 +65,15 @@ class Watched:
 
     def _read(self) -> None:
         assert self.process.stdout
-        last_s = None
         for line in self.process.stdout:
             if not line.endswith("\n"):
                 return  # it was killed in the middle of one
-            answer, now_s = json.loads(line), time.monotonic()
+            answer = json.loads(line)
             if int(Path(answer["name"]).stem) != self.frames:
                 self._faults.append(f"frame {self.frames} got no answer")
             if answer["version"] < self.version:
                 self._faults.append(f"the version went from {self.version} to {answer['version']}")
-            self.longest_pause_s = max(self.longest_pause_s, now_s - (last_s or now_s))
-            self.version, self.serving, last_s = answer["version"], answer["serving"], now_s
+            self.version, self.serving = answer["version"], answer["serving"]
             self.frames += 1
 
 
