@@ -1,6 +1,5 @@
 """Labelled images, against which each snapshot is tested before it is sent."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +7,13 @@ from torch import Tensor
 
 from edgetta_cloud.dataset import read_dataset
 from edgetta_cloud.network import Network, to_numpy
+from edgetta_cloud.sampling import sample_frames
 from edgetta_shared.arrays import Floats
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.condition import Condition, signature
-from edgetta_shared.errors import EdgettaError, FrameError
+from edgetta_shared.errors import EdgettaError
 from edgetta_shared.messages import Adaptation
 from edgetta_shared.norms import Statistics
-
-log = logging.getLogger("edgetta.server")
 
 LEAST_IMAGES, MOST_IMAGES = 32, 256
 _BATCH = 64
@@ -28,19 +26,14 @@ class CheckSet:
         items = read_dataset(folder, bundle.manifest.classes)
         if items[0].label is None:
             raise EdgettaError(f"the check set {folder} needs class folders, or a labels.csv")
-        frames, labels = [], []
-        for index in np.random.default_rng(0).permutation(len(items))[:MOST_IMAGES]:
-            try:
-                frames.append(bundle.manifest.preprocessing.frame(items[index].path).pixels)
-                labels.append(items[index].label)
-            except FrameError as error:
-                log.warning("skipped %s: %s", items[index].path, error)
+        paths = [item.path for item in items]
+        frames, places = sample_frames(bundle.manifest.preprocessing, paths, MOST_IMAGES)
         if len(frames) < LEAST_IMAGES:
             raise EdgettaError(
                 f"a check set needs {LEAST_IMAGES} images; {folder} has {len(frames)}"
             )
-        self._network, self._labels = network, np.array(labels)
-        self._pixels = network.tensor(np.stack(frames))
+        self._network, self._labels = network, np.array([items[place].label for place in places])
+        self._pixels = network.tensor(frames)
         self._condition = Condition.of(np.array([signature(frame) for frame in frames]))
         self._frozen = self._accuracy(bundle.source_theta, bundle.source_statistics)
         self._renormalised = self._accuracy(bundle.source_theta, None)

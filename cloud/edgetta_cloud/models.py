@@ -103,7 +103,7 @@ def _from_torchvision(name: str, weights: Path) -> Origin:
         raise EdgettaError(f"torchvision has no image classifier named {name}")
     layers = _torchvision_architecture(name, 1000).named_modules()
     head = [key for key, layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
-    classes = len(_read_weights(weights).get(f"{head}.weight", range(1000)))
+    classes = _weight_shapes(weights).get(f"{head}.weight", [1000])[0]
     usual = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"].transforms()
     side = usual.crop_size[0]
     return Origin(
@@ -157,11 +157,13 @@ def _call_factory(name: str) -> nn.Module:
     return model
 
 
-def _read_weights(path: Path) -> dict[str, torch.Tensor]:
+def _weight_shapes(path: Path) -> dict[str, list[int]]:
+    """From the file's header alone."""
     if not path.is_file():
         raise EdgettaError(f"the weights file {path} does not exist")
     try:
-        return safetensors.torch.load_file(path)
+        with safetensors.safe_open(path, "pt") as file:
+            return {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
     except safetensors.SafetensorError as error:
         raise EdgettaError(
             f"{path} is not a safetensors file. Pickles can run code, so they are not read; "
@@ -170,7 +172,7 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
 
 
 def _load_weights(module: nn.Module, path: Path) -> None:
-    _read_weights(path)
+    _weight_shapes(path)  # refuses what is not safetensors
     try:
         safetensors.torch.load_model(module, path)
     except RuntimeError as error:

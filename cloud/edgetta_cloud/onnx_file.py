@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from edgetta_cloud.graph_builder import copy_of, session_of
+from edgetta_cloud.onnx_model import is_channel_last
 from edgetta_shared.entropy import relative_error
 from edgetta_shared.errors import EdgettaError, first_line
 
@@ -72,7 +73,7 @@ def _dims(value: onnx.ValueInfoProto) -> list[int]:
 def _fixed_shape(path: Path, dims: list[int], size: tuple[int, int] | None) -> list[int]:
     if len(dims) != 4 or not {dims[1], dims[3]} & {0, 1, 3}:
         raise EdgettaError(f"{path} does not take grey or RGB images: its input has shape {dims}")
-    channel_last = dims[1] not in (1, 3) and dims[3] in (1, 3)
+    channel_last = is_channel_last(dims)
     own = dims[1:3] if channel_last else dims[2:]
     sides = [side or given for side, given in zip(own, size or 2 * [_DEFAULT_SIDE], strict=True)]
     if size and tuple(sides) != size:

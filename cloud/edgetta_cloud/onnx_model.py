@@ -19,6 +19,10 @@ from edgetta_shared.errors import EdgettaError
 _LAYERS = ("Conv", "BatchNormalization", "LayerNormalization")
 
 
+def is_channel_last(dims: list[int]) -> bool:
+    return dims[1] not in (1, 3) and dims[3] in (1, 3)
+
+
 class _AddedNorm(nn.BatchNorm2d):
     def stand_for(self, mean: Tensor, variance: Tensor) -> None:
         """Take these statistics, with the scale and the shift that undo them."""
@@ -45,7 +49,7 @@ class OnnxModel(nn.Module):
             for value in (*graph.input, *graph.value_info, *graph.output)
         }
         self._input, self._output = graph.input[0].name, graph.output[0].name
-        self._channel_last = self._shapes[self._input][1] not in (1, 3)
+        self._channel_last = is_channel_last(self._shapes[self._input])
         self.layers = nn.ModuleList()
         self._buffer_names: dict[str, str] = {}
         is_folded = not any(node.op_type == "LayerNormalization" for node in graph.node)

@@ -19,15 +19,15 @@ from edgetta_cloud.origin import LogOf, Origin
 from edgetta_cloud.parity import check_parity
 from edgetta_cloud.pixel_model import PixelModel
 from edgetta_cloud.recipe import Recipe, choose_preprocessing
+from edgetta_cloud.sampling import sample_frames
 from edgetta_shared import bundle as bundles
 from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.bundle import Bundle, FileEntry, Manifest
 from edgetta_shared.entropy import softmax, uncertainty
-from edgetta_shared.errors import EdgettaError, FrameError, first_line
+from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.files import read_text, replacing_folder
 from edgetta_shared.images import list_images
 from edgetta_shared.pictures import random_pictures
-from edgetta_shared.preprocessing import Preprocessing
 from edgetta_shared.transport import MAX_MESSAGE_BYTES
 
 log = logging.getLogger("edgetta.prepare")
@@ -44,7 +44,7 @@ def prepare(recipe: Recipe, out: Path) -> Bundle:
     paths = list_images(recipe.images) if recipe.images else []
     origin = load_model(recipe.model, recipe.weights, recipe.input_size)
     preprocessing = choose_preprocessing(origin, recipe)
-    clean = _read_clean(preprocessing, paths) if paths else None
+    clean = sample_frames(preprocessing, paths, _CALIBRATION_FRAMES)[0] if paths else None
     model = PixelModel(origin.module, preprocessing).eval()
     made_up = random_pictures(2 * int8.FRAMES, preprocessing.height, preprocessing.width)
     pixels = made_up[:_TRIAL_FRAMES]
@@ -162,18 +162,6 @@ def _class_names(origin: Origin, file: Path | None, count: int) -> list[str]:
     if len(names) != count:
         raise EdgettaError(f"{file} names {len(names)} classes, and the model has {count}")
     return names
-
-
-def _read_clean(preprocessing: Preprocessing, paths: list[Path]) -> Pixels:
-    frames = []
-    for index in np.random.default_rng(0).permutation(len(paths))[:_CALIBRATION_FRAMES]:
-        try:
-            frames.append(preprocessing.frame(paths[index]).pixels)
-        except FrameError as error:
-            log.warning("skipped %s: %s", paths[index], error)
-    if not frames:
-        raise EdgettaError("none of the --images could be read")
-    return np.stack(frames)
 
 
 def _calibrate(model: PixelModel, clean: Pixels) -> tuple[float, bool]:

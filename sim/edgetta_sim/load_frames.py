@@ -5,9 +5,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from edgetta_cloud.dataset import read_dataset
+from edgetta_cloud.sampling import sample_frames
 from edgetta_edge import Client
 from edgetta_edge.sources.base import paced
 from edgetta_shared.bundle import Bundle
@@ -32,28 +30,21 @@ class Scored:
 def light_frames(bundle: Bundle, folder: Path | None) -> list[Frame]:
     preprocessing = bundle.manifest.preprocessing
     if folder:
-        paths = list_images(folder)
-        picks = np.random.default_rng(0).permutation(len(paths))[:_LIGHT_FRAMES]
-        pictures = [preprocessing.frame(paths[index]).pixels for index in picks]
+        pictures = sample_frames(preprocessing, list_images(folder), _LIGHT_FRAMES)[0]
     else:
-        pictures = list(random_pictures(_LIGHT_FRAMES, preprocessing.height, preprocessing.width))
+        pictures = random_pictures(_LIGHT_FRAMES, preprocessing.height, preprocessing.width)
     return [preprocessing.frame(jpeg(pixels)) for pixels in pictures]
 
 
 def whole_frames(bundle: Bundle, folder: Path, corruption: str) -> list[tuple[bytes, int, bool]]:
     """Each JPEG, its label, and whether the frozen model gets it right."""
-    from edgetta_sim.plan import Plan
-    from edgetta_sim.scenarios import plan_shots
-    from edgetta_sim.stream import Stream, Studio
+    from edgetta_sim.scenarios import one_shift
 
     preprocessing, frozen = bundle.manifest.preprocessing, AnswerModel(bundle, Runtime())
-    studio, items = Studio(preprocessing, frozen), read_dataset(folder, bundle.manifest.classes)
-    plan = Plan(scenario="continual", corruptions=(corruption,), frames=_WHOLE_FRAMES)
-    with Stream(plan_shots(plan, [(folder.name, items)], studio), studio) as stream:
-        return [
-            (image, label, bool(frozen.logits(preprocessing.frame(image).pixels).argmax() == label))
-            for image, label in zip(stream, stream.labels, strict=True)
-        ]
+    return [
+        (image, label, bool(frozen.logits(preprocessing.frame(image).pixels).argmax() == label))
+        for image, label in one_shift(bundle, folder, corruption, _WHOLE_FRAMES)
+    ]
 
 
 def run_whole(

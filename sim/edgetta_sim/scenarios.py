@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
-from edgetta_cloud.dataset import Item
+from edgetta_cloud.dataset import Item, read_dataset
+from edgetta_shared.bundle import Bundle
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim.corruptions import COMMON, Corruption
 from edgetta_sim.drift import TARGETS, drift_path
 from edgetta_sim.plan import Plan
-from edgetta_sim.stream import MAX_FRAMES, Shot, Studio
+from edgetta_sim.stream import MAX_FRAMES, Shot, Stream, Studio
 
 YARDSTICK = ("gaussian_noise", "fog", "defocus_blur", "pixelate")
 
@@ -59,6 +62,17 @@ def plan_shots(
             segment = f"{corruption.name} {visit}" if visits > 1 else corruption.name
             shots += [shot(segment, item, corruption) for item in order]
     return shots
+
+
+def one_shift(
+    bundle: Bundle, folder: Path, corruption: str, frames: int | None = None, seed: int = 0
+) -> list[tuple[bytes, int]]:
+    """A shuffled pass of a folder under one corruption: each JPEG, and its label."""
+    studio = Studio(bundle.manifest.preprocessing, AnswerModel(bundle, Runtime()))
+    plan = Plan(scenario="continual", corruptions=(corruption,), frames=frames, seed=seed)
+    items = read_dataset(folder, bundle.manifest.classes)
+    with Stream(plan_shots(plan, [(folder.name, items)], studio), studio) as stream:
+        return list(zip(stream, stream.labels, strict=True))
 
 
 def shuffled(pool: Sequence[Item], count: int, rng: np.random.Generator) -> list[Item]:

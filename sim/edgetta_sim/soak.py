@@ -8,14 +8,10 @@ from pathlib import Path
 
 import psutil
 
-from edgetta_cloud.dataset import read_dataset
 from edgetta_cloud.prepare import prepare
-from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_sim import digits
-from edgetta_sim.plan import Plan
 from edgetta_sim.rehearsal import FPS, RESUME_S, BrokenPromiseError, Rehearsal, write_frames
-from edgetta_sim.scenarios import plan_shots
-from edgetta_sim.stream import Stream, Studio
+from edgetta_sim.scenarios import one_shift
 
 _READINGS = 10
 _MOST_GROWTH = 1.1
@@ -61,12 +57,9 @@ def run_soak(rounds: int, minutes: float, seed: int) -> SoakReport:
     with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
         recipe, folder = digits.train(Path(scratch))
         bundle = prepare(recipe, Path(scratch, "bundle"))
-        studio = Studio(bundle.manifest.preprocessing, AnswerModel(bundle, Runtime()))
-        plan = Plan(scenario="continual", corruptions=("impulse_noise",), seed=seed)
-        items = read_dataset(folder, bundle.manifest.classes)
-        with Stream(plan_shots(plan, [("digits", items)], studio), studio) as stream:
-            count = int(FPS * (60 * minutes + 4 * _MOST_ROUND_S))
-            frames = write_frames(Path(scratch, "frames"), list(stream), count)
+        images = [image for image, _ in one_shift(bundle, folder, "impulse_noise", seed=seed)]
+        count = int(FPS * (60 * minutes + 4 * _MOST_ROUND_S))
+        frames = write_frames(Path(scratch, "frames"), images, count)
         with Rehearsal(bundle, frames, Path(scratch)) as rehearsal:
             slowest_s = kill_at_random(rehearsal, rounds, rng)
             reconnects, server, device = _reconnect(rehearsal, 60 * minutes, rng)

@@ -59,6 +59,8 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     wire = Wire(bundle)
     sent = wire.decode_snapshot(wire.encode_snapshot(snapshot)).adaptation
     as_sent = network(network.tensor(pixels), network.tensor(sent.theta), sent.statistics).logits
-    assert np.abs(on_device - to_numpy(as_sent)).max() < 2e-3
+    # Rounding grows with the logits, which reach 150 in one model and 10 in another.
+    rounding = relative_error(to_numpy(as_sent), on_device)
+    assert rounding < 1e-3
     unlearned = AnswerModel(bundle, Runtime(), statistics=sent.statistics).logits(pixels[0])
-    assert np.abs(on_device[0] - unlearned).max() > 2e-2
+    assert relative_error(on_device[:1], unlearned[None]) > 1e-2

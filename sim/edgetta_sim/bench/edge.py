@@ -15,6 +15,7 @@ import psutil
 from PIL import Image
 
 from edgetta_cloud.export import plain_onnx
+from edgetta_cloud.sampling import sample_frames
 from edgetta_edge import Client, Settings
 from edgetta_edge.precision import choose_runtime
 from edgetta_shared.bundle import Bundle
@@ -40,9 +41,7 @@ def bench_edge(bundle: Bundle, folder: Path, frames: int, updates: int) -> dict[
         Corruption("fog", 5),
         bundle.folder.parent,
     )
-    paths = list_images(folder)
-    order = np.random.default_rng(0).permutation(len(paths))[:_DISTINCT_FRAMES]
-    clean = [preprocessing.frame(paths[index]).pixels for index in order]
+    clean, _ = sample_frames(preprocessing, list_images(folder), _DISTINCT_FRAMES)
     foggy = [Image.fromarray(fog.apply(pixels, index)) for index, pixels in enumerate(clean)]
     runtime, plain = choose_runtime(bundle, Settings()), _plain_loop(bundle)
     figures = {"int8": float(runtime.int8)}
