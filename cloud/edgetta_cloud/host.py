@@ -67,6 +67,8 @@ class Host:
         def work(learner: Learner) -> Overruled | None:
             version = learner.checkpoint.version
             reply = learner.handle(device, message)
+            if is_upload and self._worker.has_spare_time:
+                learner.use_spare_time()
             if learner.checkpoint.version != version:
                 learner.replay.trim(self._replay_bytes)
             return reply

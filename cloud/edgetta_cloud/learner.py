@@ -31,7 +31,7 @@ Lesson = Hello | Alarm | Upload
 
 # The statistics must follow θ as it moves, so they remember only the last few batches.
 _STATISTICS_WEIGHT = 0.4
-# Snapshots thin out as learning slows: each step at first, and in the end one in this many.
+# Snapshots thin out as learning slows: one a batch at first, and in the end one in this many.
 _MOST_BATCHES_A_SNAPSHOT = 16
 _EARLY_STEPS = 32
 _WITNESS_UPLOADS = 256
@@ -78,6 +78,15 @@ class Learner:
             case Moments():
                 self._pool(device, message)
         return None
+
+    def use_spare_time(self) -> None:
+        """Early in a condition, more steps on the same uploads learn more."""
+        if not self.tracks or self.checkpoint.frozen:
+            return
+        track, method = self.tracks[-1], self._engine.method
+        # The first step has nothing to replay, so it needs a full batch for its statistics.
+        if 0 < track.state.steps < method.eager_steps and 2 * len(track.waiting) >= method.fresh:
+            self._learn(track)
 
     def reset(self, reason: str, least_generation: int = 0) -> None:
         self.publisher.begin_generation(Decision("reset", reason), least=least_generation)
@@ -138,7 +147,7 @@ class Learner:
     def _learn(self, track: Track) -> None:
         engine, method = self._engine, self._engine.method
         images, track.waiting = track.waiting, []
-        drawn = self.replay.draw(track, method.replayed, self._rng)
+        drawn = self.replay.draw(track, method.fresh + method.replayed - len(images), self._rng)
         pixels = decode_samples(self._preprocessing, images + [kept.image for kept in drawn])
         tensor = engine.network.tensor(pixels)
         fresh = engine.annotate(tensor[: len(images)])
@@ -156,13 +165,12 @@ class Learner:
         if track.average is not None:
             theta = theta + method.averaging * (track.average - theta)
         track.state, track.statistics, track.watch = step.state, statistics, watch
-        track.average, track.batches = theta, track.batches + 1
+        track.average, track.samples = theta, track.samples + len(images)
         if method.replayed:
             self.replay.add(track, images, fresh)
         steps = step.state.steps
-        if self._is_awaited or track.batches >= min(
-            1 + steps // _EARLY_STEPS, _MOST_BATCHES_A_SNAPSHOT
-        ):
+        due = method.fresh * min(1 + steps // _EARLY_STEPS, _MOST_BATCHES_A_SNAPSHOT)
+        if self._is_awaited or track.samples >= due:
             self._publish(
                 track, Adaptation(track.condition, theta, statistics, steps, batch.gate())
             )
@@ -186,7 +194,7 @@ class Learner:
         return self.tracks[-1]
 
     def _publish(self, track: Track, adaptation: Adaptation) -> None:
-        track.batches, self._is_awaited = 0, False
+        track.samples, self._is_awaited = 0, False
         network, checks = self._engine.network, self._engine.check_set
         if failure := checks and checks.failure(adaptation):
             self.publisher.record(Decision("reject", f"a snapshot was not sent: {failure}"))

@@ -30,8 +30,8 @@ class Track:
     devices: dict[str, Statistics | None] = field(default_factory=dict)
     """Those that have lately sent something here, each with its moments if it sent those."""
     published: Adaptation | None = None
-    batches: int = 0
-    """Since the last snapshot."""
+    samples: int = 0
+    """Learned from since the last snapshot."""
 
     @classmethod
     def restored(cls, adaptation: Adaptation, network: Network) -> "Track":

@@ -36,6 +36,12 @@ class Worker:
         self._urgent: list[_Job] = []
         self.turns: Turns[_Job] = Turns()
         self._wake = asyncio.Event()
+        self._unstarted = 0
+
+    @property
+    def has_spare_time(self) -> bool:
+        """For a job under way: whether no other waits behind it."""
+        return not (self._unstarted or self._urgent or self.turns)
 
     def submit(
         self, group: Group, work: Callable[[Learner], T], urgent: bool = True
@@ -81,7 +87,7 @@ class Worker:
         if not (jobs := [job for job in jobs if not job.future.cancelled()]):
             return
         loop = asyncio.get_running_loop()
-        outcomes = await loop.run_in_executor(self._thread, lambda: list(map(_attempt, jobs)))
+        outcomes = await loop.run_in_executor(self._thread, self._attempt_all, jobs)
         for group in {job.group for job in jobs}:
             if group.learner:
                 group.used_s = time.monotonic()
@@ -93,6 +99,13 @@ class Worker:
                 job.future.set_exception(error)
             else:
                 job.future.set_result(result)
+
+    def _attempt_all(self, jobs: list[_Job]) -> list[tuple[Any, EdgettaError | None]]:
+        outcomes = []
+        for place, job in enumerate(jobs, 1):
+            self._unstarted = len(jobs) - place
+            outcomes.append(_attempt(job))
+        return outcomes
 
 
 def _attempt(job: _Job) -> tuple[Any, EdgettaError | None]:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -113,22 +114,32 @@ class VirtualLink:
             arrival_s = self._up.arrival_s(self._clock.now_s, size_bytes(encoded))
             self._learner_free_s = max(self._learner_free_s, arrival_s)
             self._take(self._wire.decode_up(encoded))
-        self._learner_free_s = max(self._learner_free_s, self._clock.now_s)
+        if self._learner_free_s <= self._clock.now_s:
+            self._learner_free_s = self._clock.now_s
+            with self._timed():
+                self._learner.use_spare_time()
         while snapshot := session.next_snapshot(self._learner.checkpoint):
             self._reply(snapshot)
         if credit := session.credit(UPLOAD_CREDIT):
             self._reply(credit)
 
     def _take(self, message: Up) -> None:
-        learner, batches = self._learner, self._learner.batches
         if isinstance(message, Ready):
             self._session.ready = True
-        if isinstance(message, Lesson) and (reply := learner.handle(self._device, message)):
-            self._reply(reply)
+        with self._timed():
+            if isinstance(message, Lesson) and (
+                reply := self._learner.handle(self._device, message)
+            ):
+                self._reply(reply)
         if isinstance(message, Upload):
             self._session.spend()
             self._session.taken()
-        self._learner_free_s += self._timing.step_s * (learner.batches - batches)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        batches = self._learner.batches
+        yield
+        self._learner_free_s += self._timing.step_s * (self._learner.batches - batches)
 
     def _reply(self, message: Down) -> None:
         encoded = self._wire.encode_down(message)

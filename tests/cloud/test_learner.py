@@ -7,7 +7,7 @@ import torch
 from edgetta_cloud.learner import Learner
 from edgetta_shared.condition import MAX_CONDITIONS
 from edgetta_shared.errors import FrameError
-from edgetta_shared.messages import Alarm, Hello, Moments, Sample
+from edgetta_shared.messages import Alarm, Decision, Hello, Moments, Sample
 from edgetta_shared.norms import Statistics
 from rig import condition_of, spoil
 
@@ -116,3 +116,24 @@ def test_a_broken_sample_leaves_the_others(engine, feed, condition):
     with pytest.raises(FrameError):
         learner.handle("device", Sample(0, condition, b"junk"))
     assert feed(learner, 1).checkpoint.version == 1
+
+
+def test_spare_time_buys_early_steps_on_half_a_batch_and_no_more_snapshots(engine, feed):
+    learner = feed(fresh(engine), 7)
+    learner.use_spare_time()
+    assert learner.batches == 0  # the first step needs a whole batch
+    for count, batches, version in [(1, 1, 1), (3, 1, 1), (1, 2, 1), (4, 3, 2)]:
+        feed(learner, count).use_spare_time()
+        assert (learner.batches, learner.checkpoint.version) == (batches, version)
+
+    track = learner.tracks[0]
+    track.state = replace(track.state, steps=engine.method.eager_steps)
+    feed(learner, 7).use_spare_time()
+    assert learner.batches == 3
+
+
+def test_a_frozen_group_takes_no_step_in_spare_time(engine, feed):
+    learner = feed(fresh(engine), 12)
+    learner.publisher.record(Decision("freeze", "test"), frozen=True)
+    learner.use_spare_time()
+    assert learner.batches == 1

@@ -1,5 +1,6 @@
 """How a server shares itself out: turns, credit, and a group's defence against one of its own."""
 
+import asyncio
 from collections import Counter
 from dataclasses import replace
 
@@ -8,7 +9,9 @@ import pytest
 
 from edgetta_cloud.engine import Engine
 from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.host import Host
 from edgetta_cloud.learner import Learner
+from edgetta_cloud.limits import Limits
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.session import Session, credit_window
 from edgetta_cloud.turns import Turns
@@ -136,3 +139,22 @@ def test_the_check_set_stops_a_broken_snapshot_and_passes_sound_ones(bundle, dig
 def test_a_check_set_needs_labels(bundle, noisy_folder):
     with pytest.raises(EdgettaError, match="class folders"):
         Engine.load(bundle, MethodChoice(check_set=noisy_folder), Hardware())
+
+
+@pytest.mark.parametrize(("together", "batches"), [(32, 4), (1, 7)])
+def test_a_host_takes_extra_steps_only_while_no_upload_waits(
+    engine, bundle, noisy, tmp_path, together, batches
+):
+    condition = condition_of(bundle, noisy[:64])
+    samples = [Sample(0, condition, image) for image, _ in noisy[:32]]
+
+    async def upload():
+        host = Host(engine, tmp_path, Limits())
+        running = asyncio.create_task(host.run())
+        for start in range(0, len(samples), together):
+            sent = samples[start : start + together]
+            await asyncio.gather(*(host.handle("group", "device", each) for each in sent))
+        running.cancel()
+        return host.groups["group"].learner.batches
+
+    assert asyncio.run(upload()) == batches

@@ -66,6 +66,8 @@ class Method(ABC):
     fresh: int = 64
     """New samples in a step."""
     replayed: int = 0
+    eager_steps: int = 0
+    """For this many steps, a server with time to spare waits for only half of `fresh`."""
     needs_source: bool = False
     averaging: float = 0.0
     """Snapshots carry a moving average of θ, in which the past has this weight."""

@@ -20,6 +20,7 @@ from edgetta_cloud.network import Network, Output
 class GatedSam(RMemSafe):
     fresh = 8
     replayed = 24
+    eager_steps = 64
     # Long steps and their average learn sooner than momentum does, and with less noise.
     momentum = 0.0
     averaging = 0.5
@@ -28,7 +29,7 @@ class GatedSam(RMemSafe):
     first_stride = 0.006
     """The root mean square of the first step, as a share of the source's median scale."""
     largest_unit = 0.5  # a model with larger scales does not bear longer steps
-    halving_steps = 48
+    halving_steps = 64
     least_stride_share = 0.125
     teacher_weight = 30.0
     student_temperature = 3.0
@@ -43,7 +44,7 @@ class GatedSam(RMemSafe):
         self._stride = self.first_stride * unit * math.sqrt(2 * len(scales))
 
     def point(self, state: State, batch: Batch) -> Tensor:
-        """The probe needs only a direction, so the new samples alone give it, unaugmented."""
+        """The probe needs only a direction, so the first few samples give it, unaugmented."""
         theta = variable(state.theta)
         if not self._sharp:
             return theta

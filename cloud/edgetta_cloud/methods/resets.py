@@ -17,6 +17,7 @@ class _Wrapper(Method):
         super().__init__(inner.network)
         self.inner = inner
         self.fresh, self.replayed = inner.fresh, inner.replayed
+        self.eager_steps = inner.eager_steps
         self.needs_source, self.averaging = inner.needs_source, inner.averaging
 
     def answer(self, step: Step) -> Tensor:
