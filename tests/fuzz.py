@@ -71,7 +71,8 @@ def target(name, bundle, scratch):
     if name == "messages":
         ups = [m.Hello("f", "d", "g"), m.Alarm(0, "why"), m.Report(1, 1, "cloud", 1.0, decisions)]
         ups += [m.Moments(0, condition, statistics)]
-        ups += [m.Sample(0, condition, saved(kind)) for kind in ("JPEG", "PNG")]
+        lossless = preprocessing.frame(saved("PNG")).encode()
+        ups += [m.Sample(0, condition, each) for each in (saved("JPEG"), lossless)]
         encoded = [*map(wire.encode_up, ups), *map(wire.encode_down, (snapshot, m.Credit(1, 1)))]
         decode, seeds = messages, [each.SerializeToString() for each in encoded]
     elif name == "bundles":

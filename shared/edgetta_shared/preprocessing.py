@@ -35,7 +35,7 @@ class Frame:
         if self.original is not None:
             return self.original
         buffer = io.BytesIO()
-        Image.fromarray(self.pixels).save(buffer, "PNG", compress_level=1)
+        Image.fromarray(self.pixels).save(buffer, "WEBP", lossless=True, method=0, quality=0)
         return buffer.getvalue()
 
 
@@ -71,19 +71,20 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def sample_pixels(self, encoded: bytes) -> Pixels:
         """The inverse of `Frame.encode`."""
+        # The header is read here, since merely opening a WebP allocates the size that it claims.
+        sides = (self.width - 1 | (self.height - 1) << 14).to_bytes(4, "little")
+        is_webp = encoded[8:16] == b"WEBPVP8L" and encoded[21:25] == sides
+        if not (is_webp or encoded.startswith(b"\xff\xd8")):
+            raise FrameError("a sample is a JPEG, or a lossless RGB WebP of the model's size")
         with images.decoding():
             image = images.open_image(encoded, MAX_SAMPLE_PIXELS)
-            if image.format == "JPEG":
-                return self._fit(self._drafted(image))
-            if (image.format, image.mode, image.size) != ("PNG", "RGB", (self.width, self.height)):
-                raise FrameError("a sample is a JPEG, or an RGB PNG of the model's size")
-            return np.asarray(image)
+            return np.asarray(image.convert("RGB")) if is_webp else self._fit(self._drafted(image))
 
     def _decode(self, data: bytes) -> Frame:
         image = images.open_image(data)
         reusable = (
             image.width * image.height <= MAX_SAMPLE_PIXELS
-            # A PNG of the pixels takes about half of their raw size, or 1 KiB if they are few.
+            # A lossless copy takes up to about half of the raw size, or 1 KiB if that is small.
             and len(data) <= self.width * self.height * 3 // 2 + 1024
             and _is_bare_jpeg(image, data)
         )

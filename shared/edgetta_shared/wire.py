@@ -26,7 +26,7 @@ class Wire:
         self._layout = bundle.layout
         self._fingerprint = bundle.fingerprint
         size = bundle.manifest.preprocessing
-        self._max_sample_bytes = 4 * size.height * size.width + 1024  # a PNG of noise fits
+        self._max_sample_bytes = 4 * size.height * size.width + 1024  # a WebP of noise fits
         moment_bytes = 8 * self._layout.statistics_size
         self.max_snapshot_bytes = 4 * self._layout.theta_size + moment_bytes + 512
         report_bytes = m.MAX_DECISIONS * 4 * (_MAX_REASON_CHARS + 32)

@@ -1,5 +1,6 @@
 import io
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -66,6 +67,24 @@ def test_other_modes_give_the_plain_picture(photo):
 def test_the_server_gets_the_pixels_that_the_device_saw(photo, size, kind):
     frame = FIT.frame(saved(photo.resize(size), kind))
     assert np.array_equal(FIT.sample_pixels(frame.encode()), frame.pixels)
+
+
+@pytest.mark.parametrize(("height", "width"), [(16, 16), (24, 300), (224, 224)])
+def test_noise_of_any_shape_goes_whole_and_within_the_limit_on_a_sample(height, width):
+    fit = msgspec.structs.replace(FIT, height=height, width=width, crop_fraction=1)
+    noise = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+    encoded = fit.frame(noise).encode()
+    assert len(encoded) <= 4 * height * width + 1024
+    assert np.array_equal(fit.sample_pixels(encoded), noise)
+
+
+def test_a_sample_of_another_kind_or_size_is_refused_unopened(photo, monkeypatch):
+    small = photo.resize((32, 32))
+    samples = [saved(small, "TIFF"), saved(small, "WEBP"), saved(photo, "WEBP", lossless=True), b""]
+    monkeypatch.delattr(Image, "open")
+    for sample in samples:
+        with pytest.raises(FrameError, match="a sample is"):
+            FIT.sample_pixels(sample)
 
 
 def test_a_small_bare_jpeg_is_sent_as_it_is(photo):

@@ -244,7 +244,9 @@ class Sample(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
     image: _builtins.bytes
-    """A JPEG or PNG that the bundle's preprocessing turns into the pixels that the device saw."""
+    """The pixels that the device saw: a JPEG that the bundle's preprocessing turns into them, or a
+    lossless RGB WebP of them.
+    """
     @_builtins.property
     def condition(self) -> Global___Condition: ...
     def __init__(
