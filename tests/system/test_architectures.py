@@ -39,6 +39,7 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     bundle = prepare(Recipe(model=model), tmp_path / "bundle")
     assert bundle.manifest.classes[1] == "goldfish"
     engine = Engine.load(bundle, MethodChoice(), Hardware())
+    engine.method.eager_steps = 0  # so that a few uploads too many make no second step
     address, learners = serve_here(engine)
     shots = [(pixels, 0) for pixels in sample_crops(32, 224, 224)]
     with Client(server=address, settings=Settings(upload_fraction=0.5, precision="fp32")) as client:
