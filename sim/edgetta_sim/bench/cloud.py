@@ -19,6 +19,7 @@ from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.methods.losses import entropy, reliable_entropy
 from edgetta_cloud.methods.sar import RADIUS
 from edgetta_cloud.models import load_bundled_model
+from edgetta_cloud.network import Network
 from edgetta_cloud.pixel_model import PixelModel
 from edgetta_shared.allocator import keep_freed_memory
 from edgetta_shared.arrays import Pixels
@@ -41,7 +42,7 @@ def bench_cloud(bundle: Bundle, options: argparse.Namespace) -> dict[str, float]
     if options.threads:
         torch.set_num_threads(options.threads)
     hardware = Hardware.choose(options.device, options.precision)
-    batches = torch.tensor(_samples(bundle, options.images), device=hardware.device).split(_BATCH)
+    batches = _trusted(Network.load(bundle, hardware), _samples(bundle, options.images))
 
     def samples_per_s(step: Step, warm_ups: int = len(batches)) -> float:
         """Each new shape is slow the first time, and the baseline has one shape."""
@@ -87,6 +88,18 @@ def _samples(bundle: Bundle, folder: Path | None) -> Pixels:
     )
 
 
+def _trusted(network: Network, samples: Pixels) -> list[torch.Tensor]:
+    """The batches on which SAR takes a step. On the others there is none to time."""
+    batches = []
+    for batch in network.tensor(samples).split(_BATCH):
+        logits = network(batch, network.source_theta).logits
+        if (entropy(logits) < reliable_entropy(logits)).any():
+            batches.append(batch)
+    if not batches:
+        raise EdgettaError("SAR trusts none of the frames; give varied photos as --images")
+    return batches
+
+
 def _group_mb(engine: Engine, batch: torch.Tensor) -> float:
     """All the arrays that a group holds once it has learned a condition, but for its replay."""
     images = [jpeg(pixels) for pixels in batch.cpu().numpy()[: 2 * engine.method.fresh]]
@@ -117,12 +130,7 @@ def _our_sar(engine: Engine) -> Step:
     state, rng = State.at(engine.network.source_theta), np.random.default_rng(0)
 
     def step(pixels: torch.Tensor) -> float:
-        taken = engine.method.step(state, Batch(pixels), rng)
-        if taken.gradient is None:
-            raise EdgettaError(
-                "SAR trusts none of a batch, so there is no step to time; give --images"
-            )
-        return taken.state.theta.sum().item()
+        return engine.method.step(state, Batch(pixels), rng).state.theta.sum().item()
 
     return step
 
