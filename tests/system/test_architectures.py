@@ -64,4 +64,4 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     rounding = relative_error(to_numpy(as_sent), on_device)
     assert rounding < 1e-3
     unlearned = AnswerModel(bundle, Runtime(), statistics=sent.statistics).logits(pixels[0])
-    assert relative_error(on_device[:1], unlearned[None]) > 1e-2
+    assert relative_error(on_device[:1], unlearned[None]) > 0.02

@@ -53,9 +53,8 @@ def bench_cloud(bundle: Bundle, options: argparse.Namespace) -> dict[str, float]
             step(batch)  # it returns a number from after the update, so CUDA has finished
         return int(options.steps) * len(batches) * _BATCH / (time.perf_counter() - start)
 
-    baseline = samples_per_s(
-        _plain_sar(bundle, hardware), 1
-    )  # first: the allocator's setting stays
+    # The baseline goes first, since the allocator's setting cannot be undone.
+    baseline = samples_per_s(_plain_sar(bundle, hardware), warm_ups=1)
     keep_freed_memory()
     fast, exact = (
         samples_per_s(_our_sar(Engine.load(bundle, MethodChoice(name=name), hardware)))
