@@ -23,7 +23,7 @@ def size_bytes(message: Message) -> int:
 
 class Wire:
     def __init__(self, bundle: Bundle) -> None:
-        self._layout = bundle.layout
+        self._layout, self._source_theta = bundle.layout, bundle.source_theta
         self._fingerprint = bundle.fingerprint
         size = bundle.manifest.preprocessing
         self._max_sample_bytes = 4 * size.height * size.width + 1024  # a WebP of noise fits
@@ -108,7 +108,7 @@ class Wire:
         if snapshot.adaptation:
             adaptation = pb.Adaptation(
                 condition=pb.Condition(**pack_moments(snapshot.adaptation.condition)),
-                theta=pack(snapshot.adaptation.theta),
+                theta_change=pack(snapshot.adaptation.theta - self._source_theta),
                 statistics=pb.Statistics(**pack_moments(snapshot.adaptation.statistics)),
                 steps=snapshot.adaptation.steps,
                 gate=snapshot.adaptation.gate,
@@ -126,9 +126,10 @@ class Wire:
         adaptation = None
         if snapshot.HasField("adaptation"):
             gate = snapshot.adaptation.gate
+            change = unpack("theta", snapshot.adaptation.theta_change, self._layout.theta_size)
             adaptation = m.Adaptation(
                 _condition(snapshot.adaptation.condition),
-                unpack("theta", snapshot.adaptation.theta, self._layout.theta_size),
+                self._source_theta + change,
                 self._statistics(snapshot.adaptation.statistics),
                 snapshot.adaptation.steps,
                 gate if snapshot.adaptation.HasField("gate") and 0 <= gate <= 1 else None,

@@ -38,16 +38,28 @@ def test_snapshots_are_halved_only_where_that_loses_little_and_then_stay_the_sam
         assert wire.encode_snapshot(Snapshot(1, 0, back)) == sent
 
 
+def test_a_small_step_is_not_lost_in_the_rounding_of_theta(bundle, adaptation):
+    wire, source = Wire(bundle), bundle.source_theta
+    step = np.random.default_rng(0).normal(0, 1e-3, source.shape).astype("f4")
+    sent = wire.encode_snapshot(Snapshot(1, 0, replace(adaptation, theta=source + step)))
+    back = wire.decode_snapshot(sent)
+    assert np.abs(back.adaptation.theta - source - step).max() < 1e-5
+    assert wire.encode_snapshot(back) == sent
+
+
 def test_unfit_snapshots_are_refused(bundle, adaptation):
     wire, theta, statistics = Wire(bundle), adaptation.theta, adaptation.statistics
     for change, message in (
-        ({"theta": theta[:-1]}, "should have"),
         ({"theta": theta * np.nan}, "not finite"),
         ({"statistics": replace(statistics, variance=statistics.variance * np.inf)}, "not finite"),
         ({"condition": replace(CONDITION, frames=0)}, "no frames"),
     ):
         with pytest.raises(MessageError, match=message):
             wire.decode_down(wire.encode_down(Snapshot(1, 0, replace(adaptation, **change))))
+    cut_short = wire.encode_snapshot(Snapshot(1, 0, adaptation))
+    cut_short.adaptation.theta_change = cut_short.adaptation.theta_change[:-2]
+    with pytest.raises(MessageError, match=r"theta has .* should have"):
+        wire.decode_snapshot(cut_short)
     with pytest.raises(MessageError, match="another bundle"):
         wire.decode_down(pb.Down(snapshot=pb.Snapshot(fingerprint="other", version=1)))
 

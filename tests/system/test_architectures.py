@@ -1,5 +1,7 @@
 """Real pretrained models, through prepare, serve and run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -10,13 +12,15 @@ from edgetta_cloud.network import to_numpy
 from edgetta_cloud.prepare import prepare
 from edgetta_cloud.recipe import Recipe
 from edgetta_edge import Client, Settings, review
+from edgetta_edge.adapter import Adapter
 from edgetta_edge.novelty import Novelty
+from edgetta_edge.port import Selected
 from edgetta_edge.verdict import Verdict
 from edgetta_shared.entropy import relative_error
 from edgetta_shared.runtime import AnswerModel, Runtime
 from edgetta_shared.wire import Wire
 from edgetta_sim.bench.photos import sample_crops
-from rig import show_until, wait_for
+from rig import show_until
 
 
 @pytest.mark.network
@@ -39,24 +43,30 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     bundle = prepare(Recipe(model=model), tmp_path / "bundle")
     assert bundle.manifest.classes[1] == "goldfish"
     engine = Engine.load(bundle, MethodChoice(), Hardware())
-    engine.method.eager_steps = 0  # so that a few uploads too many make no second step
     address, learners = serve_here(engine)
-    shots = [(pixels, 0) for pixels in sample_crops(32, 224, 224)]
-    with Client(server=address, settings=Settings(upload_fraction=0.5, precision="fp32")) as client:
-        device = client._installed.device
-        show_until(client, shots, lambda _: client.summary().uploaded_frames >= 8, 200)
-        monkeypatch.setattr(device.adapter._selector, "select", lambda *_: False)
-        (snapshot,) = wait_for(lambda: learners[0].checkpoint.snapshots, 200)
-        show_until(client, shots, lambda answer: answer.serving == "cloud", 200)
-        pixels = np.stack([image for image, _ in shots[:4]])
-        on_device = np.array([device.stage.model.logits(frame) for frame in pixels])
+    crops = sample_crops(engine.method.fresh, 224, 224)
+    shots, pixels = [(crop, 0) for crop in crops], crops[:4]
+    # The step is the same on every run: it takes each crop once, in order, whatever the timing.
+    unsent = list(crops)
 
+    def upload_in_order(adapter, frame, *_):
+        condition = adapter._detector.condition
+        if unsent and condition and adapter._port.has_credit():
+            adapter._port.send(Selected(0, condition, replace(frame, pixels=unsent.pop(0))))
+
+    monkeypatch.setattr(Adapter, "_upload", upload_in_order)
+    with Client(server=address, settings=Settings(precision="fp32")) as client:
+        show_until(client, shots, lambda answer: answer.serving == "cloud", 200)
+        model = client._installed.device.stage.model
+        on_device = np.array([model.logits(frame) for frame in pixels])
+
+    (snapshot,) = learners[0].checkpoint.snapshots
     track, network = learners[0].tracks[0], engine.network
     assert track.state.steps == snapshot.version == 1
     on_server = to_numpy(
         network(network.tensor(pixels), track.state.theta, track.statistics).logits
     )
-    assert relative_error(on_server, on_device) < 0.05  # snapshots are in half precision
+    assert relative_error(on_server, on_device) < 0.01  # snapshots are in half precision
     wire = Wire(bundle)
     sent = wire.decode_snapshot(wire.encode_snapshot(snapshot)).adaptation
     as_sent = network(network.tensor(pixels), network.tensor(sent.theta), sent.statistics).logits

@@ -487,12 +487,14 @@ class Adaptation(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONDITION_FIELD_NUMBER: _builtins.int
-    THETA_FIELD_NUMBER: _builtins.int
+    THETA_CHANGE_FIELD_NUMBER: _builtins.int
     STATISTICS_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     GATE_FIELD_NUMBER: _builtins.int
-    theta: _builtins.bytes
-    """The scales of every normalisation channel, and then the shifts."""
+    theta_change: _builtins.bytes
+    """The scales of every normalisation channel and then the shifts, less the bundle's own. In
+    float16 the values themselves would be rounded enough to move some models' answers.
+    """
     steps: _builtins.int
     """Learning steps behind theta. At 0 it is the source's."""
     gate: _builtins.float
@@ -505,14 +507,14 @@ class Adaptation(_message.Message):
         self,
         *,
         condition: Global___Condition | None = ...,
-        theta: _builtins.bytes = ...,
+        theta_change: _builtins.bytes = ...,
         statistics: Global___Statistics | None = ...,
         steps: _builtins.int = ...,
         gate: _builtins.float | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_gate", b"_gate", "condition", b"condition", "gate", b"gate", "statistics", b"statistics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gate", b"_gate", "condition", b"condition", "gate", b"gate", "statistics", b"statistics", "steps", b"steps", "theta", b"theta"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gate", b"_gate", "condition", b"condition", "gate", b"gate", "statistics", b"statistics", "steps", b"steps", "theta_change", b"theta_change"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__gate: _TypeAlias = _typing.Literal["gate"]  # noqa: Y015
     _WhichOneofArgType__gate: _TypeAlias = _typing.Literal["_gate", b"_gate"]  # noqa: Y015
