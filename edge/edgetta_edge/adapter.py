@@ -19,7 +19,7 @@ from edgetta_edge.stage import Jobs, Stage
 from edgetta_shared.arrays import Floats
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.condition import signature
-from edgetta_shared.entropy import entropy, variety
+from edgetta_shared.entropy import softmax, variety
 from edgetta_shared.errors import first_line
 from edgetta_shared.messages import Adaptation, Alarm, Checkpoint, Moments, Refusal, Snapshot
 from edgetta_shared.preprocessing import Frame
@@ -56,6 +56,7 @@ class Adapter:
         self._recent: deque[Seen] = deque(maxlen=_RECENT_FRAMES)
         self._unreviewed, self._review, self._rest_frames = 0, Review(), _FIRST_REST_FRAMES
         self._watch, self._varied = EntropyWatch(), True
+        self._unwatched: list[Floats] = []
         self._unsent: Moments | None = None
         self._suspicion = ""
         """Why the last model may have collapsed, while a review finds out whether it has."""
@@ -93,14 +94,14 @@ class Adapter:
             self._start_over(kept=0)
             self._review = Review(done=True)  # rest, and then try again
 
-    def observe(self, frame: Frame, logits: Floats, probabilities: Floats) -> None:
+    def observe(self, frame: Frame, logits: Floats, entropy: float) -> None:
         measures = signature(frame.pixels)
         self._recent.append(
             Seen(frame.pixels, measures, logits, by_source=self.stage.entry is None)
         )
         self._unreviewed += 1
         if self.stage.entry:
-            self._watch_answers(probabilities)
+            self._watch_answers(logits)
         before = self._detector.condition
         if kept := self._detector.observe(measures):
             self._journal.record("shift", "the frames look different; back to the source for now")
@@ -108,7 +109,7 @@ class Adapter:
             self._start_over(kept)
         if self._detector.condition is not before:
             self._choose()
-        self._upload(frame, measures, probabilities)
+        self._upload(frame, measures, int(logits.argmax()), entropy)
 
     def start_job(self) -> None:
         if not self._jobs.busy:
@@ -129,10 +130,12 @@ class Adapter:
         self._port.send(Alarm(self.ledger.generation, reason))
         self._reset(reason)
 
-    def _watch_answers(self, probabilities: Floats) -> None:
-        self._watch = self._watch.observe(probabilities[None])
-        if self._watch.frames % CHUNK_FRAMES:
+    def _watch_answers(self, logits: Floats) -> None:
+        self._unwatched.append(logits)
+        if len(self._unwatched) < CHUNK_FRAMES:
             return
+        self._watch = self._watch.observe(softmax(np.array(self._unwatched)))
+        self._unwatched.clear()
         if reason := self._watch.collapse():
             # A healthy model that is shown one class answers the same way. A review can tell.
             self._journal.record("hold", f"{reason}; checking whether the frames are the cause")
@@ -143,7 +146,7 @@ class Adapter:
         if self._bundle.layout.batch_layers and len(adapted) >= CHUNK_FRAMES:
             self._varied = variety(np.array(adapted)) >= _LEAST_UPLOAD_VARIETY
 
-    def _upload(self, frame: Frame, measures: Floats, probabilities: Floats) -> None:
+    def _upload(self, frame: Frame, measures: Floats, index: int, entropy: float) -> None:
         condition = self._detector.condition
         possible = self._review.adapt and not (self.ledger.alarmed or self._suspicion)
         possible = possible and self._port.has_credit()
@@ -155,8 +158,7 @@ class Adapter:
         # The first frames after a shift come before it is detected, and often look certain. One
         # of them among the old condition's samples would swamp the statistics of its batch.
         possible = possible and self._varied and condition is not None and condition.fits(measures)
-        index, doubt = int(probabilities.argmax()), float(entropy(probabilities))
-        if self._selector.select(index, doubt, possible) and condition:
+        if self._selector.select(index, entropy, possible) and condition:
             self._port.send(Selected(self.ledger.generation, condition, frame))
 
     def _consider(self, snapshot: Snapshot) -> None:
@@ -195,7 +197,7 @@ class Adapter:
     def _want(self, entry: Entry | None) -> None:
         self.stage.want(entry)
         if entry is None:
-            self._watch, self._varied = EntropyWatch(), True
+            self._watch, self._unwatched, self._varied = EntropyWatch(), [], True
 
     def _on_reviewed(self, review: Review) -> None:
         before, self._review = self._review, review

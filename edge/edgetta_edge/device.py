@@ -65,10 +65,10 @@ class Device:
             raise FrameError("the source model's answer to this frame is not finite")
 
         probabilities, serving = softmax(logits), stage.serving
-        index = int(logits.argmax())
+        index, nats = int(logits.argmax()), float(entropy(probabilities))
         is_new = settings.adapt and self._novelty.passes(frame.pixels)
         if is_new and serving == "source" and settings.class_prior and not self.adapter.is_adapting:
-            index, unsettled = self._prior.choose(logits, probabilities), index
+            index, unsettled = self._prior.choose(logits, probabilities, nats), index
             serving = "source" if index == unsettled else "local"
         shown, shadow = probabilities, None
         if settings.shadow:
@@ -82,7 +82,7 @@ class Device:
             class_index=index,
             label=self._bundle.manifest.classes[index],
             confidence=float(shown[index]),
-            entropy=float(entropy(shown)),
+            entropy=nats if shown is probabilities else float(entropy(shown)),
             version=self.adapter.ledger.version,
             serving=serving,
             shadow_class_index=shadow,
@@ -91,7 +91,7 @@ class Device:
         horizon = min(counts["frames"], HORIZON_FRAMES)
         self._ema_entropy += (answer.entropy - self._ema_entropy) / horizon
         if is_new:
-            self.adapter.observe(frame, logits, probabilities)
+            self.adapter.observe(frame, logits, nats)
         if settings.adapt:
             self.adapter.start_job()
         return answer

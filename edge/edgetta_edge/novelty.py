@@ -1,5 +1,8 @@
 """Thinning out frames that repeat the one before, as a fixed camera's mostly do."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
 
 from edgetta_shared.arrays import Floats, Pixels
@@ -28,10 +31,14 @@ class Novelty:
 def _sketch(pixels: Pixels) -> Floats:
     """A thumbnail of unit length and zero mean. A blank frame's is constant, and so repeats."""
     step = max(1, min(pixels.shape[:2]) // (4 * _CELLS))
-    green = pixels[::step, ::step, 1]
-    rows, columns = (side // _CELLS for side in green.shape)
-    cells = green[: rows * _CELLS, : columns * _CELLS].astype(np.float32)
-    cells = cells.reshape(_CELLS, rows, -1).sum(axis=1).reshape(-1, columns).sum(axis=1)
-    cells += 1e-2 - cells.mean()
-    sketch: Floats = cells / np.sqrt(cells @ cells)
+    green = pixels[::step, ::step, 1].astype(np.float32)
+    cells = (_pooling(len(green)) @ green @ _pooling(green.shape[1]).T).ravel()
+    cells += 1e-2 - math.fsum(cells.tolist()) / len(cells)
+    sketch: Floats = cells / math.sqrt(cells @ cells)
     return sketch
+
+
+@lru_cache(4)
+def _pooling(side: int) -> Floats:
+    """The matrix that sums a side's pixels by cell. Those left over at the end are in none."""
+    return (np.arange(side) // (side // _CELLS) == np.arange(_CELLS)[:, None]).astype(np.float32)

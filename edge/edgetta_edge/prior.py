@@ -5,49 +5,55 @@ likely. The classes that it favours may be wrong, so each class gives up its ans
 small share of the frames. That share is the most that the class's own frames can lose.
 """
 
+import math
 from collections import deque
 
 import numpy as np
 
 from edgetta_shared.arrays import Floats
-from edgetta_shared.entropy import uncertainty, variety
+from edgetta_shared.entropy import softmax, variety
 
 QUOTA = 0.015
 """The share of the frames on which any one class may be overruled."""
 
 _FRAMES = 16
-_SURE = 0.9
+_SURE = 0.6
+_LEAST_LEAD = 0.1
+# A class with this much of the leader's share may well be the true one.
+_RIVAL = 0.2
 _MOST_VARIETY = 0.6
-_LEAST_LEAD = 0.08
-_FIRST_SAVED, _MOST_SAVED = 0.5, 1.5
+_STEADY_FRAMES = 8
+_LEAST_STEADINESS = 0.22
+_FIRST_SAVED, _MOST_SAVED = 0.5, 3.0
 
 
 class ClassPrior:
     def __init__(self, classes: int, doubt_limit: float) -> None:
-        self._doubt_limit = doubt_limit
+        self._entropy_limit = doubt_limit * math.log(classes)
         self._logits: deque[Floats] = deque(maxlen=_FRAMES)
         self._frames = 0
         self._shares = np.zeros(classes, np.float32)
-        self._doubt = 0.0
+        self._entropy = 0.0
         self._earned = _FIRST_SAVED
         self._spent = np.zeros(classes)
 
-    def choose(self, logits: Floats, probabilities: Floats) -> int:
+    def choose(self, logits: Floats, probabilities: Floats, entropy: float) -> int:
         """Take in the source's view of a frame, and return the class to answer with."""
         best = choice = int(logits.argmax())
         self._logits.append(logits)
         if self._applies():
             self._earned += QUOTA
             saved = min(self._earned - self._spent[best], _MOST_SAVED)
-            if probabilities[best] < _SURE and saved >= 1:
+            is_rival = self._shares[best] >= _RIVAL * self._shares.max()
+            if probabilities[best] < _SURE and saved >= 1 and not is_rival:
                 choice = int((probabilities * np.square(self._shares + 1e-4)).argmax())
-            if choice != best and variety(np.array(self._logits)) > _MOST_VARIETY:
+            if choice != best and not self._shows_one_subject():
                 choice = best
             if choice != best:
                 self._spent[best] = self._earned - saved + 1
         self._frames += 1
         self._shares += (probabilities - self._shares) / min(self._frames, _FRAMES)
-        self._doubt += (uncertainty(probabilities) - self._doubt) / min(self._frames, 2 * _FRAMES)
+        self._entropy += (entropy - self._entropy) / min(self._frames, 2 * _FRAMES)
         return choice
 
     def _applies(self) -> bool:
@@ -55,6 +61,16 @@ class ClassPrior:
         lead = _LEAST_LEAD + (1 - _LEAST_LEAD) / len(self._shares)
         return (
             self._frames >= _FRAMES
-            and self._doubt > self._doubt_limit
+            and self._entropy > self._entropy_limit
             and self._shares.max() > lead
         )
+
+    def _shows_one_subject(self) -> bool:
+        """Where several take turns, each would lose its quota to whichever leads.
+
+        One subject keeps some class likely on every frame, so its geometric mean stays high.
+        """
+        logits = np.array(self._logits)
+        logs = np.log(softmax(logits[-_STEADY_FRAMES:]) + 1e-12)
+        is_steady = math.exp(logs.mean(axis=0).max()) > _LEAST_STEADINESS * self._shares.max()
+        return is_steady and variety(logits) <= _MOST_VARIETY

@@ -20,8 +20,9 @@ MAX_CONDITIONS = 8
 """How many conditions a device or a group remembers."""
 MIN_SIDE = 16
 
-_LINES = 32
-_POWERS = np.array([1, 1, 1, 2, 1, 2, 1])
+_LINES = 16
+_GREY_AND_COLOUR = np.array([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1]], np.float32)
+_LEAST_DIFFERENCE = 0.05
 # Keeps a still scene, whose measures hardly vary, from making every flicker a shift.
 _VARIANCE_FLOOR = 0.04**2
 # Samples of one condition lie up to about this many standard errors apart.
@@ -29,49 +30,62 @@ _CHANCE = 9.0
 _LEAST_DISTANCE = 1.5
 
 
-def _scan(image: Pixels) -> tuple[Floats, Floats, Floats]:
-    """Grey, colour and mean absolute differences along a few evenly spaced rows.
+def _scan(pixels: Pixels) -> tuple[Floats, int]:
+    """Grey and colour, along evenly spaced rows and then columns of the middle square.
 
-    It runs on every frame, so the rows become columns, which makes each difference one pass
-    over contiguous memory.
+    It runs on every frame, where the number of numpy calls counts for more than their size. So
+    the lines are interleaved, and a step along all of them at once is a shift by their number.
     """
-    step = max(1, len(image) // _LINES)
-    lines = image[step // 2 :: step].transpose(2, 1, 0).astype(np.float32, order="C")
-    red, green, blue = lines
-    grey, colour = (red + green + blue) / 3, red - blue
-    slope = grey[1:] - grey[:-1]
-    edge, bend = np.abs(slope), np.abs(slope[1:] - slope[:-1])
-    parts = (
-        np.abs(grey[8:] - grey[:-8]),
-        np.abs(grey[2:] - grey[:-2]),
-        edge,
-        np.sqrt(edge),
-        bend,
-        np.sqrt(bend),
-        np.abs(colour[1:] - colour[:-1]),
-    )
-    means = np.array([float(np.add.reduce(part, None)) / part.size for part in parts])
-    return grey, colour, means**_POWERS + 0.05
-
-
-def _moments(values: Floats) -> tuple[float, float]:
-    flat = values.ravel()
-    mean = float(np.add.reduce(flat)) / flat.size
-    centred = flat - mean
-    return mean, math.sqrt(float(centred @ centred) / flat.size)
+    side = min(pixels.shape[:2])
+    top, left = ((extent - side) // 2 for extent in pixels.shape[:2])
+    square, step = pixels[top : top + side, left : left + side], max(1, side // _LINES)
+    rows, columns = square[step // 2 :: step], square[:, step // 2 :: step]
+    lines = np.empty((3, 2, side, len(rows)), np.float32)
+    lines[:, 0], lines[:, 1] = rows.transpose(2, 1, 0), columns.transpose(2, 0, 1)
+    return (_GREY_AND_COLOUR @ lines.reshape(3, -1)).reshape(2, 2, -1), len(rows)
 
 
 def signature(pixels: Pixels) -> Floats:
     """Ten measures of one frame. Most are ratios, which depend little on the subject."""
-    grey, colour, across = _scan(pixels)
-    _, _, down = _scan(pixels.transpose(1, 0, 2))
-    brightness, spread = _moments(grey)
-    coarse, fine, edge, edge_root, bend, bend_root, colour_edge = np.log(
-        (across + down) / 2
-    ).tolist()
-    contrast = math.log(spread + 0.5)
+    planes, lines = _scan(pixels)
+    grey, colour = planes
+    ones = np.ones(grey.shape[1], np.float32)
+
+    def means(values: Floats) -> list[float]:
+        size = values.shape[1]
+        return [total / size for total in (values @ ones[:size]).tolist()]
+
+    def gaps(values: Floats, apart: int) -> Floats:
+        return values[:, apart * lines :] - values[:, : -apart * lines]
+
+    def sizes(differences: Floats) -> list[float]:
+        return means(np.abs(differences, out=differences))
+
+    def roots(differences: Floats) -> list[float]:
+        return [mean**2 for mean in means(np.sqrt(differences, out=differences))]
+
+    slopes = gaps(grey, 1)
+    bends = gaps(slopes, 1)
+    fine_across, fine_down = sizes(gaps(grey, 2))
+    coarse, fine, edge, edge_root, bend, bend_root, colour_edge = (
+        math.log((across + down) / 2 + _LEAST_DIFFERENCE)
+        for across, down in (
+            sizes(gaps(grey, 8)),
+            (fine_across, fine_down),
+            sizes(slopes),
+            roots(slopes),  # of the sizes, which the line above has left there
+            sizes(bends),
+            roots(bends),
+            sizes(gaps(colour, 1)),
+        )
+    )
+    levels = means(planes[:, 0])
+    centred = planes[:, 0] - np.array(levels, np.float32)[:, None]
+    contrast, colour_contrast = (
+        math.log(math.sqrt(variance) + 0.5) for variance in means(centred * centred)
+    )
     measures = [
-        brightness / 128,
+        levels[0] / 128,
         contrast,
         coarse - contrast,  # the slope of the spectrum, in three bands
         fine - coarse,
@@ -79,8 +93,9 @@ def signature(pixels: Pixels) -> Floats:
         bend_root - bend,  # sparse differences, as blocks and impulses give
         edge_root - edge,
         colour_edge - edge,
-        math.log(_moments(colour)[1] + 0.5) - contrast,
-        math.log(across[1] / down[1]),  # blur in one direction
+        colour_contrast - contrast,
+        # Blur in one direction
+        math.log((fine_across + _LEAST_DIFFERENCE) / (fine_down + _LEAST_DIFFERENCE)),
     ]
     return np.array(measures, np.float32)
 

@@ -4,13 +4,13 @@ from hypothesis import strategies as st
 
 from edgetta_edge.novelty import Novelty
 from edgetta_edge.prior import QUOTA, ClassPrior
-from edgetta_shared.entropy import softmax
+from edgetta_shared.entropy import entropy, softmax
 from edgetta_shared.pictures import random_pictures
 
 
 def choices(logits, doubt_limit=0.1):
     prior = ClassPrior(logits.shape[1], doubt_limit)
-    return np.array([prior.choose(row, softmax(row)) for row in logits])
+    return np.array([prior.choose(row, softmax(row), entropy(softmax(row))) for row in logits])
 
 
 def one_subject(classes, seed=0):
@@ -40,6 +40,22 @@ def test_it_leaves_varied_streams_and_sure_answers_alone():
     rare = one_subject(10)
     rare[100::100, 7] = 15
     assert (choices(rare)[100::100] == 7).all()
+
+
+def test_it_leaves_alone_a_class_that_rivals_the_leader():
+    logits = one_subject(1000)
+    logits[:, 1] += logits[:, 0].mean() - logits[:, 1].mean() - 0.4
+    assert np.mean(choices(logits) == 1) >= np.mean(logits.argmax(1) == 1) > 0.15
+    assert np.mean(choices(logits)[logits.argmax(1) == 1] == 1) > 0.99
+
+
+def test_it_leaves_alone_subjects_that_take_turns_under_one_shift():
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.normal(size=1000) - 6 + rng.normal(size=(600, 1000))
+    logits[:, :20] = 4 + 2 * rng.normal(size=(600, 20))
+    subjects = rng.choice(20, 600, p=[0.24] + [0.04] * 19)
+    logits[np.arange(600), subjects] += 4
+    assert np.mean(choices(logits) == subjects) >= np.mean(logits.argmax(1) == subjects) - 0.005
 
 
 def test_repeated_frames_are_thinned_out_and_new_ones_all_pass():
