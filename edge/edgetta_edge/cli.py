@@ -70,7 +70,7 @@ def add_adaptation_options(parser: argparse.ArgumentParser) -> None:
         type=command.fraction,
         default=Settings.upload_fraction,
         metavar="F",
-        help="the most of the frames to upload (default: %(default)s)",
+        help="the most of the frames seen so far to upload (default: %(default)s)",
     )
     add("--max-kbps", type=command.positive, metavar="N", help="up and down together, on average")
     add("--max-daily-mb", type=command.positive, metavar="N", help="up and down, in a day of UTC")

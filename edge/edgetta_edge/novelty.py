@@ -41,4 +41,4 @@ def _sketch(pixels: Pixels) -> Floats:
 @lru_cache(4)
 def _pooling(side: int) -> Floats:
     """The matrix that sums a side's pixels by cell. Those left over at the end are in none."""
-    return (np.arange(side) // (side // _CELLS) == np.arange(_CELLS)[:, None]).astype(np.float32)
+    return np.eye(_CELLS, side, dtype=np.float32)[:, np.arange(side) // (side // _CELLS)]
