@@ -12,6 +12,7 @@ from edgetta_cloud import int8
 from edgetta_cloud.graphs import write_graphs
 from edgetta_cloud.hardware import Hardware
 from edgetta_cloud.layers import find_layers, make_adaptable
+from edgetta_cloud.methods import augment
 from edgetta_cloud.models import load_model
 from edgetta_cloud.network import Network, to_numpy
 from edgetta_cloud.onnx_model import OnnxModel
@@ -35,6 +36,7 @@ log = logging.getLogger("edgetta.prepare")
 _TRIAL_FRAMES = 8
 _CALIBRATION_FRAMES = 256
 _LEAST_FOLDED_FRAMES = 16
+_LEAST_PHOTO_SIDE = 128
 _MIRROR_AGREEMENT = 0.75
 
 
@@ -151,8 +153,12 @@ def _find_statistics(folded: OnnxModel, model: PixelModel, clean: Pixels | None)
             "the graph's BatchNorm is folded into its convolutions, so its statistics must be "
             f"measured: give --images, with {_LEAST_FOLDED_FRAMES} or more varied, clean images"
         )
-    batches = torch.tensor(clean[: len(clean) // 8 * 8]).split(8)
-    folded.calibrate(lambda: [model(batch) for batch in batches])
+    pixels = torch.tensor(clean[: len(clean) // 8 * 8])
+    if min(clean.shape[1:3]) >= _LEAST_PHOTO_SIDE:
+        # Whole frames are sharper than the crops that set the lost statistics. Renormalising
+        # blurred frames to theirs would magnify the fine detail too much.
+        pixels = augment.zoomed(pixels, np.random.default_rng(0))
+    folded.calibrate(lambda: [model(batch) for batch in pixels.split(8)])
 
 
 def _class_names(origin: Origin, file: Path | None, count: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -62,6 +63,22 @@ def test_a_folded_onnx_file_adapts_as_well_as_its_torch_model(
     rig = Rig(folded, Engine.load(folded, MethodChoice(), Hardware()))
     assert rig.accuracy(noisy) > Rig(bundle, engine).accuracy(noisy) - 0.03
     assert rig.show(noisy[:1])[0].serving == "cloud"
+
+
+@pytest.mark.parametrize(("side", "is_zoomed"), [(64, False), (128, True)])
+def test_a_folded_photo_models_statistics_come_from_crops(tmp_path, side, is_zoomed):
+    (images := tmp_path / "images").mkdir()
+    grain = np.random.default_rng(0).integers(256, size=(16, side, side, 3), dtype="u1")
+    for index, pixels in enumerate(grain):
+        Image.fromarray(pixels).save(images / f"{index}.png")
+    first = nn.Conv2d(3, 4, 1)
+    model = nn.Sequential(first, nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+    path = to_onnx(model.eval(), tmp_path / "m.onnx", (3, side, side))
+    recipe = Recipe(model=path, images=images, crop_fraction=1, mean=(0, 0, 0), std=(1, 1, 1))
+    found = prepare(recipe, tmp_path / "out").source_statistics.variance
+    whole = first(torch.tensor(grain / 255).float().permute(0, 3, 1, 2)).var((0, 2, 3))
+    ratios = found / whole.detach().numpy()  # enlarging smooths the grain
+    assert (ratios < 0.7).all() if is_zoomed else np.allclose(ratios, 1, atol=0.01)
 
 
 class ChannelLast(nn.Module):

@@ -1,4 +1,4 @@
-"""Augmented copies of a batch of pixels (0 to 255, channel last), for the consistency loss."""
+"""Augmented copies of a batch of pixels (0 to 255, channel last)."""
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ _COLOUR = (
     (transform.adjust_hue, -0.06, 0.06),
     (transform.adjust_gamma, 0.7, 1.3),
 )
+_LEAST_ZOOMED_AREA = 0.08
 
 
 def strong(pixels: Tensor, rng: np.random.Generator) -> Tensor:
@@ -54,3 +55,15 @@ def light(pixels: Tensor, rng: np.random.Generator, mirror: bool) -> Tensor:
         views.append(view.flip(1) if mirror and rng.random() < 0.5 else view)
     gains = pixels.new_tensor(rng.uniform(0.7, 1.3, (count, 1, 1, 1)), dtype=torch.float32)
     return (torch.stack(views) * gains).clamp(max=255)
+
+
+def zoomed(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    """A crop of each sample at full size, such as the usual training recipe for photos takes."""
+    height, width = pixels.shape[1:3]
+    views = []
+    for image in pixels.permute(0, 3, 1, 2):
+        side = np.sqrt(rng.uniform(_LEAST_ZOOMED_AREA, 1))
+        rows, columns = round(side * height), round(side * width)
+        top, left = rng.integers((height - rows + 1, width - columns + 1)).tolist()
+        views.append(transform.resized_crop(image, top, left, rows, columns, [height, width]))
+    return torch.stack(views).permute(0, 2, 3, 1)
