@@ -33,8 +33,7 @@ _LEAST_DISTANCE = 1.5
 def _scan(pixels: Pixels) -> tuple[Floats, int]:
     """Grey and colour, along evenly spaced rows and then columns of the middle square.
 
-    It runs on every frame, where the number of numpy calls counts for more than their size. So
-    the lines are interleaved, and a step along all of them at once is a shift by their number.
+    The lines are interleaved, so a step along all of them at once is a shift by their number.
     """
     side = min(pixels.shape[:2])
     top, left = ((extent - side) // 2 for extent in pixels.shape[:2])
@@ -58,25 +57,22 @@ def signature(pixels: Pixels) -> Floats:
     def gaps(values: Floats, apart: int) -> Floats:
         return values[:, apart * lines :] - values[:, : -apart * lines]
 
-    def sizes(differences: Floats) -> list[float]:
-        return means(np.abs(differences, out=differences))
-
-    def roots(differences: Floats) -> list[float]:
-        return [mean**2 for mean in means(np.sqrt(differences, out=differences))]
+    def roots(sizes: Floats) -> list[float]:
+        return [mean**2 for mean in means(np.sqrt(sizes))]
 
     slopes = gaps(grey, 1)
-    bends = gaps(slopes, 1)
-    fine_across, fine_down = sizes(gaps(grey, 2))
+    edges, bends = np.abs(slopes), np.abs(gaps(slopes, 1))
+    fine_across, fine_down = means(np.abs(gaps(grey, 2)))
     coarse, fine, edge, edge_root, bend, bend_root, colour_edge = (
         math.log((across + down) / 2 + _LEAST_DIFFERENCE)
         for across, down in (
-            sizes(gaps(grey, 8)),
+            means(np.abs(gaps(grey, 8))),
             (fine_across, fine_down),
-            sizes(slopes),
-            roots(slopes),  # of the sizes, which the line above has left there
-            sizes(bends),
+            means(edges),
+            roots(edges),
+            means(bends),
             roots(bends),
-            sizes(gaps(colour, 1)),
+            means(np.abs(gaps(colour, 1))),
         )
     )
     levels = means(planes[:, 0])
