@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(shell uv python find --system $(VERSION) 2>/dev/null || echo python$(VERSION))
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -25,10 +26,14 @@ proto: setup
 
 setup: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	@# imagecorruptions asks for the OpenCV that needs libGL, which servers do not have.
-	$(BIN)/python -c 'import cv2' 2>/dev/null || \
-	    $(BIN)/pip install --quiet --force-reinstall --no-deps opencv-python-headless
+$(VENV)/.installed: pyproject.toml $(VENV)/.python-$(VERSION)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+$(VENV)/.python-$(VERSION):
+	@$(PYTHON) -c '' 2>/dev/null || { \
+	    echo "Python $(VERSION) was not found. Get it with 'uv python install $(VERSION)'" \
+	        "(https://docs.astral.sh/uv/), or name yours with 'make PYTHON=PATH'." >&2; exit 1; }
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/pip install --quiet uv
 	touch $@

@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/server.Dockerfile -t edgetta-cloud .
 # torch's wheels bring their own CUDA, so the host needs only NVIDIA's driver and container toolkit.
-FROM python:3.12-slim
+FROM python:3.14-slim
 # KubeRay's probes run wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 RUN --mount=type=bind,target=/source pip install --no-cache-dir '/source[ray,transformers]' 'ray[default]'

@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 
@@ -13,7 +13,7 @@ from edgetta_shared.credential import Role
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.messages import Hello
 
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+type Context = grpc.aio.ServicerContext[Any, Any]
 
 _RECHECK_S = 1.0
 
@@ -30,7 +30,7 @@ class Caller:
     record: Path | None = None
 
     @classmethod
-    def of(cls, context: Context, authority: Authority | None, *roles: Role) -> "Caller":
+    def of(cls, context: Context, authority: Authority | None, *roles: Role) -> Caller:
         if authority is None:
             return cls()
         certificate = next(iter(context.auth_context()["x509_pem_cert"])).decode()

@@ -45,7 +45,7 @@ class Authority:
         self._folder = folder
 
     @classmethod
-    def open_or_create(cls, folder: Path) -> "Authority":
+    def open_or_create(cls, folder: Path) -> Authority:
         if not (folder.exists() and any(folder.iterdir())):
             with replacing_folder(folder) as fresh:
                 fresh.chmod(0o700)
@@ -123,7 +123,7 @@ class Authority:
 def _read(record: Path) -> Member | None:
     try:
         return msgspec.json.decode(record.read_bytes(), type=Member)
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         return None
 
 

@@ -129,7 +129,7 @@ def add_hardware_options(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=command.whole(1, 1024), metavar="N", help="default: every core")
 
 
-def recipe_from(options: argparse.Namespace, images: Path | None) -> "Recipe":
+def recipe_from(options: argparse.Namespace, images: Path | None) -> Recipe:
     from edgetta_cloud.recipe import Recipe
 
     return Recipe(
@@ -154,7 +154,7 @@ def choice_from(options: argparse.Namespace) -> MethodChoice:
     )
 
 
-def set_up_hardware(options: argparse.Namespace) -> "Hardware":
+def set_up_hardware(options: argparse.Namespace) -> Hardware:
     """Call this before anything imports torch."""
     # Threads that spin while they wait would starve a device on the same machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -207,7 +207,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 def _backend(
     options: argparse.Namespace, bundle: Bundle, choice: MethodChoice
-) -> "AbstractAsyncContextManager[Backend]":
+) -> AbstractAsyncContextManager[Backend]:
     limits = Limits(
         max_groups=options.max_groups, idle_s=options.idle_s, replay_mb=options.replay_mb
     )

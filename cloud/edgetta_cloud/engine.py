@@ -24,7 +24,7 @@ class Engine:
     check_set: CheckSet | None
 
     @classmethod
-    def load(cls, bundle: Bundle, choice: MethodChoice, hardware: Hardware) -> "Engine":
+    def load(cls, bundle: Bundle, choice: MethodChoice, hardware: Hardware) -> Engine:
         network = Network.load(bundle, hardware)
         classes = len(bundle.manifest.classes)
         teacher = Teacher(choice.teacher, classes, hardware) if choice.teacher else None

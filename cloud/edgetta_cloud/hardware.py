@@ -13,7 +13,7 @@ class Hardware:
     bfloat16: bool = False
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+    def choose(cls, device: str = "auto", precision: str = "auto") -> Hardware:
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if device == "cuda" and not torch.cuda.is_available():

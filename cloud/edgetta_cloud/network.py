@@ -49,7 +49,7 @@ class Network:
         self._theta_sizes, self._moment_sizes = sizes(layout.theta), sizes(layout.mean)
 
     @classmethod
-    def load(cls, bundle: Bundle, hardware: Hardware) -> "Network":
+    def load(cls, bundle: Bundle, hardware: Hardware) -> Network:
         model = load_bundled_model(bundle)
         return cls(model, bundle.manifest.preprocessing, bundle.layout, hardware)
 

@@ -1,9 +1,9 @@
 """Turning a model into a bundle."""
 
+import copy
 import logging
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import safetensors.torch
 import torch
@@ -105,7 +105,7 @@ def prepare(recipe: Recipe, out: Path) -> Bundle:
         check_parity(written, Network.load(written, Hardware()), pixels, original)
         if has_int8:
             error, faithful = int8.measure_int8(written, for_error, real)
-            manifest = msgspec.structs.replace(manifest, int8_error=error, int8_faithful=faithful)
+            manifest = copy.replace(manifest, int8_error=error, int8_faithful=faithful)
             (folder / bundles.MANIFEST).write_bytes(manifest.sealed().encode())
     return Bundle.open(out)
 

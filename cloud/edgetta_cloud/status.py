@@ -68,7 +68,7 @@ class Stored(msgspec.Struct):
     """The version and the learning steps of each condition's snapshot."""
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Stored":
+    def of(cls, checkpoint: Checkpoint) -> Stored:
         held = [(s.version, s.adaptation.steps) for s in checkpoint.snapshots if s.adaptation]
         return cls(checkpoint.version, checkpoint.generation, checkpoint.time_s, held)
 

@@ -34,7 +34,7 @@ class Track:
     """Learned from since the last snapshot."""
 
     @classmethod
-    def restored(cls, adaptation: Adaptation, network: Network) -> "Track":
+    def restored(cls, adaptation: Adaptation, network: Network) -> Track:
         state = replace(State.at(network.tensor(adaptation.theta)), steps=adaptation.steps)
         average = adaptation.theta if adaptation.steps else None
         return cls(

@@ -3,12 +3,9 @@
 import heapq
 import itertools
 from collections import deque
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Turns(Generic[T]):
+class Turns[T]:
     """Stride scheduling: each group's clock advances by its work over its weight, and the group
     with the earliest clock is next. So shares follow the weights, and none is starved."""
 

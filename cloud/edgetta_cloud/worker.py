@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from edgetta_cloud.group import Group
 from edgetta_cloud.learner import Learner
@@ -16,7 +16,6 @@ from edgetta_shared.store import ReplacedError
 
 log = logging.getLogger("edgetta.server")
 
-T = TypeVar("T")
 
 _FRESH_WEIGHT = 4.0
 _MOST_URGENT_A_TURN = 256
@@ -43,7 +42,7 @@ class Worker:
         """For a job under way: whether no other waits behind it."""
         return not (self._unstarted or self._urgent or self.turns)
 
-    def submit(
+    def submit[T](
         self, group: Group, work: Callable[[Learner], T], urgent: bool = True
     ) -> asyncio.Future[T]:
         """Urgent work is quick, and goes before any group's turn."""
@@ -74,7 +73,7 @@ class Worker:
             jobs += self.turns.take(self._uploads_a_turn, weight)
         return jobs
 
-    def _add(self, group: Group, work: Callable[[], T], urgent: bool) -> asyncio.Future[T]:
+    def _add[T](self, group: Group, work: Callable[[], T], urgent: bool) -> asyncio.Future[T]:
         job = _Job(group, work, asyncio.get_running_loop().create_future())
         if urgent:
             self._urgent.append(job)

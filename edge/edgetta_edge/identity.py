@@ -24,7 +24,7 @@ class Identity:
         group: str | None,
         credential: Credential | None,
         state: Path | None,
-    ) -> "Identity":
+    ) -> Identity:
         for what, name, enrolled in (
             ("device id", device_id, credential and credential.name),
             ("group name", group, credential and credential.group),

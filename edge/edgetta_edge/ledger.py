@@ -31,14 +31,14 @@ class Ledger:
         """Whether it tells of a reset that this device has not made already, by its alarm."""
         return snapshot.generation > self.generation and not self.alarmed
 
-    def accepting(self, snapshot: Snapshot) -> "Ledger":
+    def accepting(self, snapshot: Snapshot) -> Ledger:
         return Ledger(snapshot.version, snapshot.generation)
 
-    def alarming(self) -> "Ledger":
+    def alarming(self) -> Ledger:
         return replace(self, alarmed=True, overruled=False)
 
-    def overruling(self, generation: int) -> "Ledger":
+    def overruling(self, generation: int) -> Ledger:
         return replace(self, overruled=self.alarmed and generation == self.generation)
 
-    def shifting(self) -> "Ledger":
+    def shifting(self) -> Ledger:
         return Ledger(self.version, self.generation) if self.overruled else self

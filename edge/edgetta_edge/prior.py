@@ -62,7 +62,7 @@ class ClassPrior:
         return (
             self._frames >= _FRAMES
             and self._entropy > self._entropy_limit
-            and self._shares.max() > lead
+            and float(self._shares.max()) > lead
         )
 
     def _shows_one_subject(self) -> bool:
@@ -72,5 +72,7 @@ class ClassPrior:
         """
         logits = np.array(self._logits)
         logs = np.log(softmax(logits[-_STEADY_FRAMES:]) + 1e-12)
-        is_steady = math.exp(logs.mean(axis=0).max()) > _LEAST_STEADINESS * self._shares.max()
+        is_steady = math.exp(logs.mean(axis=0).max()) > _LEAST_STEADINESS * float(
+            self._shares.max()
+        )
         return is_steady and variety(logits) <= _MOST_VARIETY

@@ -11,7 +11,7 @@ from edgetta_shared.transport import check_address
 
 
 @contextmanager
-def open_socket(kind: int, url: str, insecure: bool, queued: int) -> Iterator["zmq.Socket[bytes]"]:
+def open_socket(kind: int, url: str, insecure: bool, queued: int) -> Iterator[zmq.Socket[bytes]]:
     """Not yet bound or connected. `queued` is how many messages may wait for each peer."""
     if not url.startswith("tcp://"):
         raise EdgettaError(f"{url!r} is not tcp://HOST:PORT")
@@ -36,7 +36,7 @@ def open_socket(kind: int, url: str, insecure: bool, queued: int) -> Iterator["z
         context.destroy(linger=200)
 
 
-def bind(socket: "zmq.Socket[bytes]", url: str) -> str:
+def bind(socket: zmq.Socket[bytes], url: str) -> str:
     """Return the URL, with the real port in place of 0."""
     try:
         socket.bind(url.replace("//localhost:", "//127.0.0.1:"))

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from edgetta_edge.journal import Journal
 from edgetta_edge.memory import Entry
 from edgetta_shared.bundle import Bundle
 from edgetta_shared.messages import Serving
 from edgetta_shared.runtime import AnswerModel, Runtime
-
-T = TypeVar("T")
 
 # A large group makes snapshots faster than it pays to build them.
 _LEAST_FRAMES_SERVED = 16
@@ -29,7 +27,9 @@ class Jobs:
     def busy(self) -> bool:
         return self._job is not None
 
-    def start(self, on_result: Callable[[T], None], job: Callable[..., T], *args: object) -> None:
+    def start[T](
+        self, on_result: Callable[[T], None], job: Callable[..., T], *args: object
+    ) -> None:
         self._job, self._on_result = self.worker.submit(job, *args), on_result
 
     def disown(self) -> None:

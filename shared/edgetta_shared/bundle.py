@@ -1,5 +1,6 @@
 """The bundle: a folder with everything that a device and a server must agree on."""
 
+import copy
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sha256: str
 
     @classmethod
-    def of(cls, path: Path) -> "FileEntry":
+    def of(cls, path: Path) -> FileEntry:
         with path.open("rb") as file:
             return cls(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
 
@@ -74,15 +75,15 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     int8_faithful: bool
     files: dict[str, FileEntry]
 
-    def sealed(self) -> "Manifest":
-        content = msgspec.json.encode(msgspec.structs.replace(self, fingerprint=""), order="sorted")
-        return msgspec.structs.replace(self, fingerprint=hashlib.sha256(content).hexdigest())
+    def sealed(self) -> Manifest:
+        content = msgspec.json.encode(copy.replace(self, fingerprint=""), order="sorted")
+        return copy.replace(self, fingerprint=hashlib.sha256(content).hexdigest())
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1)
 
     @classmethod
-    def decode(cls, data: bytes) -> "Manifest":
+    def decode(cls, data: bytes) -> Manifest:
         try:
             found = msgspec.json.decode(data, type=_Versioned).format
             if found != FORMAT:
@@ -108,7 +109,7 @@ class Bundle:
     source_statistics: Statistics
 
     @classmethod
-    def open(cls, folder: Path, files: tuple[str, ...] = DEVICE_FILES) -> "Bundle":
+    def open(cls, folder: Path, files: tuple[str, ...] = DEVICE_FILES) -> Bundle:
         """Read a bundle, and check those of `files` that it should have against their hashes."""
         if not (folder / MANIFEST).is_file():
             raise EdgettaError(

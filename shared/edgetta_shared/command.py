@@ -23,7 +23,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_command(
         self, name: str, action: Callable[[argparse.Namespace], None], text: str
-    ) -> "Parser":
+    ) -> Parser:
         if self._commands is None:
             self._commands = self.add_subparsers(required=True, metavar="COMMAND")
         sentence = f"{text[0].upper()}{text[1:]}."

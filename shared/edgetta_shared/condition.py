@@ -7,13 +7,10 @@ architecture, and they stay comparable while the model changes.
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from edgetta_shared.arrays import Floats, Pixels
-
-T = TypeVar("T")
 
 MEASURES = 10
 MAX_CONDITIONS = 8
@@ -111,15 +108,15 @@ class Condition:
     frames: int
 
     @classmethod
-    def of(cls, signatures: Floats) -> "Condition":
+    def of(cls, signatures: Floats) -> Condition:
         return cls(signatures.mean(axis=0), signatures.var(axis=0), len(signatures))
 
-    def distance(self, other: "Condition") -> float:
+    def distance(self, other: Condition) -> float:
         """The gap between the means, in units of the spread from frame to frame."""
         variance = (self.variance + other.variance) / 2 + _VARIANCE_FLOOR
         return math.sqrt((np.square(self.mean - other.mean) / variance).sum())
 
-    def matches(self, other: "Condition") -> bool:
+    def matches(self, other: Condition) -> bool:
         """Whether the gap is too small to matter, or could be chance given so few frames."""
         chance = _CHANCE * math.sqrt(1 / self.frames + 1 / other.frames)
         return self.distance(other) <= max(chance, _LEAST_DISTANCE)
@@ -128,6 +125,6 @@ class Condition:
         """Whether the frame with that `signature` could be one of this condition's."""
         return self.matches(Condition(measures, np.zeros_like(measures), 1))
 
-    def best_match(self, items: Iterable[T], key: Callable[[T], "Condition"]) -> T | None:
+    def best_match[T](self, items: Iterable[T], key: Callable[[T], Condition]) -> T | None:
         matching = (item for item in items if self.matches(key(item)))
         return min(matching, key=lambda item: self.distance(key(item)), default=None)

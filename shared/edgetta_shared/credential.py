@@ -29,7 +29,7 @@ class Credential(msgspec.Struct, frozen=True, kw_only=True):
     key: str
 
     @classmethod
-    def read(cls, path: Path, role: Role) -> "Credential":
+    def read(cls, path: Path, role: Role) -> Credential:
         try:
             credential = msgspec.json.decode(read_text(path), type=cls)
             for certificate in (credential.authority, credential.certificate):

@@ -26,7 +26,7 @@ class Statistics:
     variance: Floats
     frames: int = 0
 
-    def updated(self, other: "Statistics", least_weight: float = 0.0) -> "Statistics":
+    def updated(self, other: Statistics, least_weight: float = 0.0) -> Statistics:
         """The mean by frames, or a moving average once `other` would weigh less than that."""
         weight = max(least_weight, other.frames / (self.frames + other.frames))
         return Statistics(
@@ -36,7 +36,7 @@ class Statistics:
         )
 
     @classmethod
-    def pooled(cls, parts: Sequence["Statistics"]) -> "Statistics":
+    def pooled(cls, parts: Sequence[Statistics]) -> Statistics:
         """The moments of all the parts' frames together, by the law of total variance."""
         frames = [part.frames for part in parts]
         means = np.array([part.mean for part in parts])

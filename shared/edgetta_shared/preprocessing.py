@@ -5,7 +5,7 @@ import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -19,7 +19,7 @@ from edgetta_shared.errors import FrameError
 MAX_SIDE = 1024
 MAX_SAMPLE_PIXELS = MAX_SIDE**2
 
-ImageLike: TypeAlias = bytes | str | os.PathLike[str] | Image.Image | Pixels
+type ImageLike = bytes | str | os.PathLike[str] | Image.Image | Pixels
 _Side = Annotated[int, msgspec.Meta(ge=MIN_SIDE, le=MAX_SIDE)]
 
 

@@ -23,7 +23,7 @@ class EntropyWatch:
     entropy: float = 0.0
     mean_answer: Floats | None = None
 
-    def observe(self, probabilities: Floats) -> "EntropyWatch":
+    def observe(self, probabilities: Floats) -> EntropyWatch:
         """Take in a batch of answers, one to a row."""
         frames = self.frames + len(probabilities)
         # A plain mean at first, so that the first answers carry no extra weight.

@@ -103,7 +103,7 @@ class Shelf:
         for path in _newest_first(epoch) if epoch else ():
             try:
                 yield decode_checkpoint(path.read_bytes(), self._wire)
-            except (MessageError, FileNotFoundError):
+            except MessageError, FileNotFoundError:
                 continue
 
     def save(self, checkpoint: Checkpoint) -> None:

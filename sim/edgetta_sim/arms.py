@@ -34,7 +34,7 @@ class Arm:
     settings: Settings = field(default_factory=Settings)
 
     @classmethod
-    def parse(cls, text: str) -> "Arm":
+    def parse(cls, text: str) -> Arm:
         method, *options = (part.strip() for part in text.split(","))
         arm = cls(text, "offline" if method == "offline" else "split")
         choice: dict[str, Any] = {} if method == "offline" else {"name": method}

@@ -1,6 +1,6 @@
 """A method as its paper runs it: one machine answers every batch, and then learns from it."""
 
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 
@@ -23,8 +23,7 @@ def run_central(name: str, stream: Stream, engine: Engine, seed: int) -> Trace:
     trace = Trace(name)
     pixels: list[np.ndarray] = []
     sent_bytes = resets = 0
-    frames = iter(progress(stream, name))
-    while images := list(islice(frames, BATCH_FRAMES)):
+    for images in batched(progress(stream, name), BATCH_FRAMES, strict=False):
         # A short last batch is filled up with the frames before it, to have sound statistics.
         pixels = [*pixels, *(preprocessing.frame(image).pixels for image in images)][-BATCH_FRAMES:]
         batch = engine.annotate(network.tensor(np.stack(pixels)))

@@ -187,7 +187,7 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
     print(f"\n{safety_table(outcomes)}")
 
 
-def _show(results: "Results", out: Path) -> None:
+def _show(results: Results, out: Path) -> None:
     from edgetta_sim.report import write_report
     from edgetta_sim.scoring import text_table
 

@@ -1,5 +1,6 @@
 """One experiment: a model, a stream, and the arms that answer it beside the frozen model."""
 
+import copy
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import msgspec
 import torch
 
 from edgetta_cloud.dataset import Item, read_dataset
@@ -108,7 +108,7 @@ def _uncropped(bundle: Bundle, folder: Path) -> Bundle:
     if manifest.preprocessing.crop_fraction == 1:
         return bundle
     shutil.copytree(bundle.folder, folder, copy_function=shutil.copyfile)
-    preprocessing = msgspec.structs.replace(manifest.preprocessing, crop_fraction=1.0)
-    manifest = msgspec.structs.replace(manifest, preprocessing=preprocessing)
+    preprocessing = copy.replace(manifest.preprocessing, crop_fraction=1.0)
+    manifest = copy.replace(manifest, preprocessing=preprocessing)
     (folder / MANIFEST).write_bytes(manifest.sealed().encode())
     return Bundle.open(folder)

@@ -49,7 +49,7 @@ class LightDevice:
                     waits = retry_waits()
                 await asyncio.sleep(next(waits))
 
-    async def _converse(self, call: "grpc.aio.StreamStreamCall[Any, Any]") -> None:
+    async def _converse(self, call: grpc.aio.StreamStreamCall[Any, Any]) -> None:
         self.channel.begin(lambda: self.ledger.hello(*self._identity))
         writer = asyncio.create_task(self._write_all(call))
         try:
@@ -63,7 +63,7 @@ class LightDevice:
             writer.cancel()
             self.channel.end()
 
-    async def _write_all(self, call: "grpc.aio.StreamStreamCall[Any, Any]") -> None:
+    async def _write_all(self, call: grpc.aio.StreamStreamCall[Any, Any]) -> None:
         report_s = time.monotonic() + REPORT_EVERY_S
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             while True:

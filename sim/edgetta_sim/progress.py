@@ -2,13 +2,10 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
-T = TypeVar("T")
 
-
-def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+def progress[T](items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
     interval_s = 0.2 if sys.stderr.isatty() else 20.0
     return tqdm(items, what, total, unit=" frames", mininterval=interval_s, maxinterval=60)

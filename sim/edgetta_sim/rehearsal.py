@@ -30,7 +30,7 @@ class BrokenPromiseError(EdgettaError):
 class Watched:
     """A running device, whose answers are read as they come."""
 
-    def __init__(self, process: "subprocess.Popen[str]", version: int = 0) -> None:
+    def __init__(self, process: subprocess.Popen[str], version: int = 0) -> None:
         self.process, self.version = process, version
         self.frames, self.serving = 0, ""
         self._faults: list[str] = []

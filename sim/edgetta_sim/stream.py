@@ -1,12 +1,12 @@
 """A stream: what each frame is to be, and then its JPEG, made once for all the runs."""
 
+import copy
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-import msgspec
 import numpy as np
 from PIL import Image
 
@@ -70,7 +70,7 @@ class Studio:
         preprocessing, data = self.preprocessing, images.read_file(item.path)
         with images.decoding():
             if images.open_image(data).size == (preprocessing.width, preprocessing.height):
-                preprocessing = msgspec.structs.replace(preprocessing, crop_fraction=1.0)
+                preprocessing = copy.replace(preprocessing, crop_fraction=1.0)
         return preprocessing.frame(data).pixels
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from edgetta_cloud.learner import Learner, Lesson
 from edgetta_cloud.session import Session
@@ -20,8 +20,6 @@ from edgetta_shared.messages import UPLOAD_CREDIT, Down, Hello, News, Ready, Up,
 from edgetta_shared.runtime import AnswerModel
 from edgetta_shared.wire import Wire, size_bytes
 from edgetta_sim.arms import Timing
-
-T = TypeVar("T")
 
 
 class Clock:
@@ -43,7 +41,7 @@ class VirtualWorker(Executor):
         }
         self._running: deque[tuple[float, Callable[[], None]]] = deque()
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         start_s = self._running[-1][0] if self._running else self._clock.now_s
         cost_s = self._costs_s.get(getattr(fn, "__func__", fn), 0.0)
         future: Future[T] = Future()

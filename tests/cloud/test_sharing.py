@@ -61,7 +61,9 @@ def test_a_session_holds_a_device_to_its_credit_and_to_one_snapshot_at_a_time(bu
 
     learned = Adaptation(None, bundle.source_theta, bundle.source_statistics)
     news = Checkpoint(
-        3, 1, snapshots=tuple(map(Snapshot, (1, 2, 3), (1, 1, 1), (None, learned, learned)))
+        3,
+        1,
+        snapshots=tuple(map(Snapshot, (1, 2, 3), (1, 1, 1), (None, learned, learned), strict=True)),
     )
     assert [bool(session.next_snapshot(news)) for _ in range(2)] == [True, False]
     session.ready = True

@@ -1,6 +1,6 @@
+import copy
 import io
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -71,7 +71,7 @@ def test_the_server_gets_the_pixels_that_the_device_saw(photo, size, kind):
 
 @pytest.mark.parametrize(("height", "width"), [(16, 16), (24, 300), (224, 224)])
 def test_noise_of_any_shape_goes_whole_and_within_the_limit_on_a_sample(height, width):
-    fit = msgspec.structs.replace(FIT, height=height, width=width, crop_fraction=1)
+    fit = copy.replace(FIT, height=height, width=width, crop_fraction=1)
     noise = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
     encoded = fit.frame(noise).encode()
     assert len(encoded) <= 4 * height * width + 1024

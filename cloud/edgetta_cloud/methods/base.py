@@ -25,10 +25,10 @@ class State:
     mean_answer: Tensor | None = None
     """The running mean of the probabilities."""
     ema_loss: float | None = None
-    asr: "AsrMemory | None" = None
+    asr: AsrMemory | None = None
 
     @classmethod
-    def at(cls, theta: Tensor) -> "State":
+    def at(cls, theta: Tensor) -> State:
         return cls(theta, torch.zeros_like(theta))
 
 
@@ -43,7 +43,7 @@ class Batch:
         """R, for reports."""
         return None if self.source_logits is None else certainty(self.source_logits).item()
 
-    def first(self, count: int) -> "Batch":
+    def first(self, count: int) -> Batch:
         source, teacher = (
             None if logits is None else logits[:count]
             for logits in (self.source_logits, self.teacher_logits)

@@ -3,11 +3,8 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from edgetta_shared.preprocessing import ImageLike
-
-T = TypeVar("T")
 
 Named = tuple[str, ImageLike]
 """A frame, with the name of its file or its sender. An array is in BGR order."""
@@ -23,7 +20,7 @@ class Drops:
     frames: int = 0
 
 
-def paced(items: Iterable[T], fps: float | None) -> Iterator[T]:
+def paced[T](items: Iterable[T], fps: float | None) -> Iterator[T]:
     """Yield every item, at most `fps` a second. Up to a second of lost time is made up."""
     due = time.monotonic()
     for item in items:

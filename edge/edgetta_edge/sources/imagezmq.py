@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from edgetta_shared.errors import FrameError
 
 log = logging.getLogger("edgetta.source")
 
-Socket: TypeAlias = "zmq.Socket[bytes]"
+type Socket = zmq.Socket[bytes]
 
 _QUEUED = 64
 _MOST_DRAINED = 10_000
