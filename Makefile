@@ -12,7 +12,7 @@ test: setup
 	$(BIN)/pytest
 
 test-cluster: setup
-	$(BIN)/python tests/isolated.py $(BIN)/pytest -s -k "not local" \
+	$(BIN)/python tests/support/isolated.py $(BIN)/pytest -s -k "not local" \
 	    tests/system/test_backends.py tests/system/test_cluster.py
 
 check: setup

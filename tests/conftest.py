@@ -8,16 +8,16 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-from edgetta_cloud.dataset import read_dataset
-from edgetta_cloud.engine import Engine
-from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.data.dataset import read_dataset
+from edgetta_cloud.learning.engine import Engine
 from edgetta_cloud.methods.choice import MethodChoice
-from edgetta_cloud.prepare import prepare
-from edgetta_shared.runtime import AnswerModel, Runtime
+from edgetta_cloud.model.hardware import Hardware
+from edgetta_cloud.prepare.prepare import prepare
+from edgetta_shared.model.runtime import AnswerModel, Runtime
 from edgetta_sim import digits
-from edgetta_sim.plan import Plan
-from edgetta_sim.scenarios import plan_shots
-from edgetta_sim.stream import Stream, Studio
+from edgetta_sim.streams.plan import Plan
+from edgetta_sim.streams.scenarios import plan_shots
+from edgetta_sim.streams.stream import Stream, Studio
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

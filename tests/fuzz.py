@@ -27,13 +27,13 @@ def target(name, bundle, scratch):
 
     from edgetta_edge.sources.imagezmq import decode_frame
     from edgetta_proto.v1 import edgetta_pb2 as pb
-    from edgetta_shared import messages as m
-    from edgetta_shared.bundle import MANIFEST, SOURCE_NORMS, Bundle, Manifest
-    from edgetta_shared.checkpoints import decode_checkpoint, encode_checkpoint
-    from edgetta_shared.condition import Condition, signature
     from edgetta_shared.errors import EdgettaError
-    from edgetta_shared.pictures import random_pictures
-    from edgetta_shared.wire import Wire
+    from edgetta_shared.frames.pictures import random_pictures
+    from edgetta_shared.model.bundle import MANIFEST, SOURCE_NORMS, Bundle, Manifest
+    from edgetta_shared.protocol import messages as m
+    from edgetta_shared.protocol.wire import Wire
+    from edgetta_shared.signals.condition import Condition, signature
+    from edgetta_shared.state.checkpoints import decode_checkpoint, encode_checkpoint
 
     wire, preprocessing = Wire(bundle), bundle.manifest.preprocessing
     pixels = random_pictures(1, preprocessing.height, preprocessing.width)[0]
@@ -103,7 +103,7 @@ def main(name, folder, seconds):
     import atheris
 
     with atheris.instrument_imports(include=["edgetta_shared", "edgetta_edge", "PIL"]):
-        from edgetta_shared.bundle import Bundle
+        from edgetta_shared.model.bundle import Bundle
 
         scratch = tempfile.TemporaryDirectory(prefix="fuzz-")
         attempt, seeds = target(name, Bundle.open(Path(folder)), Path(scratch.name))

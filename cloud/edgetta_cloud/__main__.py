@@ -1,5 +1,5 @@
 import sys
 
-from edgetta_cloud.cli import main
+from edgetta_cloud.cli.main import main
 
 sys.exit(main())

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import get_args
 
 from edgetta_edge.client import Client
-from edgetta_edge.records import Precision, Settings, Share
+from edgetta_edge.settings import Precision, Settings, Share
 from edgetta_edge.sources.base import Drops, Named, paced
 from edgetta_edge.sources.choice import SOURCE_HELP, open_source
-from edgetta_shared import command
+from edgetta_shared.cli import command
 from edgetta_shared.errors import EdgettaError, FrameError
 
 log = logging.getLogger("edgetta.device")
@@ -141,7 +141,7 @@ def _run(options: argparse.Namespace) -> None:
 def _publisher(options: argparse.Namespace, stack: ExitStack) -> Callable[[str], object]:
     import zmq
 
-    from edgetta_edge.sockets import bind, open_socket
+    from edgetta_edge.sources.sockets import bind, open_socket
 
     opened = open_socket(zmq.PUB, options.publish, options.insecure, _QUEUED_ANSWERS)
     socket = stack.enter_context(opened)

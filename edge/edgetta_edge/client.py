@@ -10,23 +10,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from edgetta_edge.budget import Budget
-from edgetta_edge.channel import Channel
+from edgetta_edge.checkpointer import Checkpointer
+from edgetta_edge.decision_log import DecisionLog
 from edgetta_edge.device import Device
 from edgetta_edge.identity import Identity
-from edgetta_edge.journal import Journal
-from edgetta_edge.keeper import Keeper
-from edgetta_edge.link import Link
-from edgetta_edge.records import Answer, Diagnostics, Settings, Summary, Traffic
+from edgetta_edge.link.byte_budget import ByteBudget
+from edgetta_edge.link.flow_control import FlowControl
+from edgetta_edge.link.grpc_stream import GrpcStream
+from edgetta_edge.results import Answer, Diagnostics, Summary, Traffic
+from edgetta_edge.settings import Settings
 from edgetta_shared.allocator import map_large_blocks
-from edgetta_shared.bundle import Bundle
-from edgetta_shared.credential import Credential
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.fetch import drop_other_bundles, fetch_bundle
-from edgetta_shared.messages import Checkpoint, Decision, Hello
-from edgetta_shared.preprocessing import ImageLike
-from edgetta_shared.store import Shelf, state_folder
-from edgetta_shared.transport import Endpoint
+from edgetta_shared.frames.preprocessing import ImageLike
+from edgetta_shared.model.bundle import Bundle
+from edgetta_shared.protocol.credential import Credential
+from edgetta_shared.protocol.fetch import drop_other_bundles, fetch_bundle
+from edgetta_shared.protocol.messages import Checkpoint, Decision, Hello
+from edgetta_shared.protocol.transport import Endpoint
+from edgetta_shared.state.store import Shelf, state_folder
 
 log = logging.getLogger("edgetta.device")
 
@@ -41,11 +42,11 @@ class _Installation:
 
     bundle: Bundle
     device: Device
-    link: Link | None
-    keeper: Keeper | None
+    link: GrpcStream | None
+    checkpointer: Checkpointer | None
 
     def close(self) -> None:
-        for part in (self.link, self.keeper):
+        for part in (self.link, self.checkpointer):
             if part:
                 part.close()
 
@@ -86,9 +87,9 @@ class Client:
             self._state = None if state is None else folder
             identity = Identity.of(device_id, group, held, self._state)
             self.device_id, self.group = identity.device, identity.group
-            self._journal, self._traffic = Journal(self.device_id), Traffic()
+            self._decision_log, self._traffic = DecisionLog(self.device_id), Traffic()
             meter = self._state and self._state / "bytes-today.json"
-            self._budget = Budget(settings.max_kbps, settings.max_daily_mb, meter)
+            self._budget = ByteBudget(settings.max_kbps, settings.max_daily_mb, meter)
             stack.callback(self._budget.book, exactly=True)
             self._worker = stack.enter_context(ThreadPoolExecutor(1, "edgetta-worker", _give_way))
             self._fetched = folder / "bundles" if bundle is None else None
@@ -119,12 +120,12 @@ class Client:
         with self._lock:
             if self._closed:
                 raise EdgettaError("the client is closed")
-            installed, counts = self._installed, self._journal.counts
+            installed, counts = self._installed, self._decision_log.counts
             answer = installed.device.predict(
                 self.bundle.manifest.preprocessing.frame(frame, order)
             )
-            if installed.keeper:
-                installed.keeper.note(counts["reset"], counts["local"])
+            if installed.checkpointer:
+                installed.checkpointer.note(counts["reset"], counts["local"])
             return answer
 
     def summary(self) -> Summary:
@@ -135,7 +136,7 @@ class Client:
 
     def decisions(self) -> list[Decision]:
         """The newest shifts, holds, adaptations, rejections and resets, the oldest first."""
-        return list(self._journal.decisions)
+        return list(self._decision_log.decisions)
 
     def close(self) -> None:
         with self._lock:
@@ -149,22 +150,22 @@ class Client:
         self.close()
 
     def _install(self, bundle: Bundle, least_version: int) -> _Installation:
-        channel = Channel(bundle, self._budget, self._traffic)
-        checkpoint, keeper, link = Checkpoint(), None, None
+        channel = FlowControl(bundle, self._budget, self._traffic)
+        checkpoint, checkpointer, link = Checkpoint(), None, None
         if self._state and self._settings.adapt:
             shelf = Shelf(self._state, bundle, self.group)
             checkpoint = shelf.claim()
-            keeper = Keeper(channel, shelf, lambda: device.adapter.checkpoint())
+            checkpointer = Checkpointer(channel, shelf, lambda: device.controller.checkpoint())
         checkpoint = replace(checkpoint, version=max(checkpoint.version, least_version))
-        port = keeper or channel
-        device = Device(bundle, self._settings, port, self._worker, checkpoint, self._journal)
+        port = checkpointer or channel
+        device = Device(bundle, self._settings, port, self._worker, checkpoint, self._decision_log)
 
         def hello() -> Hello:
-            return device.adapter.ledger.hello(bundle.fingerprint, self.device_id, self.group)
+            return device.controller.versions.hello(bundle.fingerprint, self.device_id, self.group)
 
         if self._endpoint and self._settings.adapt:
-            link = Link(self._endpoint, channel, hello, device.report, self._follow_server)
-        return _Installation(bundle, device, link, keeper)
+            link = GrpcStream(self._endpoint, channel, hello, device.report, self._follow_server)
+        return _Installation(bundle, device, link, checkpointer)
 
     def _switch_to(self, installation: _Installation) -> None:
         self._installed = installation
@@ -182,7 +183,7 @@ class Client:
             bundle = fetch_bundle(self._endpoint, self._fetched)
             if bundle.fingerprint == old.bundle.fingerprint:
                 return
-            new = self._install(bundle, old.device.adapter.ledger.version)
+            new = self._install(bundle, old.device.controller.versions.version)
         except (EdgettaError, OSError) as error:
             log.warning("cannot take up the server's new bundle: %s", error)
             return

@@ -7,22 +7,23 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from edgetta_edge.adapter import Adapter
-from edgetta_edge.journal import Journal
-from edgetta_edge.novelty import Novelty
-from edgetta_edge.port import Port
+from edgetta_edge.adaptation.controller import Controller
+from edgetta_edge.adaptation.repeat_filter import RepeatFilter
+from edgetta_edge.decision_log import DecisionLog
+from edgetta_edge.link.interface import Port
 from edgetta_edge.precision import choose_runtime
-from edgetta_edge.prior import ClassPrior
-from edgetta_edge.records import Answer, Diagnostics, Settings, Summary
-from edgetta_edge.verdict import doubt_limit
+from edgetta_edge.results import Answer, Diagnostics, Summary
+from edgetta_edge.settings import Settings
+from edgetta_edge.strategies.class_prior import ClassPrior
+from edgetta_edge.strategies.verdict import doubt_limit
 from edgetta_shared.arrays import Floats
-from edgetta_shared.bundle import Bundle
-from edgetta_shared.entropy import entropy, softmax, uncertainty
 from edgetta_shared.errors import EdgettaError, FrameError
-from edgetta_shared.messages import Checkpoint, Report, Serving
-from edgetta_shared.preprocessing import Frame
-from edgetta_shared.recovery import HORIZON_FRAMES
-from edgetta_shared.runtime import AnswerModel
+from edgetta_shared.frames.preprocessing import Frame
+from edgetta_shared.model.bundle import Bundle
+from edgetta_shared.model.runtime import AnswerModel
+from edgetta_shared.protocol.messages import Checkpoint, Report, Serving
+from edgetta_shared.signals.entropy import entropy, softmax, uncertainty
+from edgetta_shared.signals.recovery import HORIZON_FRAMES
 
 
 class Device:
@@ -33,7 +34,7 @@ class Device:
         port: Port,
         worker: Executor,
         checkpoint: Checkpoint | None = None,
-        journal: Journal | None = None,
+        decision_log: DecisionLog | None = None,
     ) -> None:
         manifest = bundle.manifest
         if settings.share == "statistics" and not bundle.layout.batch_layers:
@@ -45,29 +46,36 @@ class Device:
                 "the flip average needs a bundle whose classes survive mirroring (prepare --mirror)"
             )
         self._bundle, self._settings, self._port = bundle, settings, port
-        self._journal = journal or Journal()
+        self._decision_log = decision_log or DecisionLog()
         self.runtime = choose_runtime(bundle, settings)
-        self.adapter = Adapter(bundle, settings, self.runtime, port, worker, self._journal)
-        self.adapter.restore(checkpoint or Checkpoint())
-        self.stage = self.adapter.stage
-        self._novelty = Novelty()
+        self.controller = Controller(
+            bundle, settings, self.runtime, port, worker, self._decision_log
+        )
+        self.controller.restore(checkpoint or Checkpoint())
+        self.stage = self.controller.stage
+        self._repeat_filter = RepeatFilter()
         self._prior = ClassPrior(len(manifest.classes), doubt_limit(manifest))
         self._ema_entropy = 0.0
 
     def predict(self, frame: Frame) -> Answer:
-        settings, counts, stage = self._settings, self._journal.counts, self.stage
-        self.adapter.catch_up()
+        settings, counts, stage = self._settings, self._decision_log.counts, self.stage
+        self.controller.catch_up()
         logits = self._logits(stage.model, frame)
         if logits is None and stage.entry:
-            self.adapter.collapse("an answer is not finite")
+            self.controller.collapse("an answer is not finite")
             logits = self._logits(stage.source, frame)
         if logits is None:
             raise FrameError("the source model's answer to this frame is not finite")
 
         probabilities, serving = softmax(logits), stage.serving
         index, nats = int(logits.argmax()), float(entropy(probabilities))
-        is_new = settings.adapt and self._novelty.passes(frame.pixels)
-        if is_new and serving == "source" and settings.class_prior and not self.adapter.is_adapting:
+        is_new = settings.adapt and self._repeat_filter.passes(frame.pixels)
+        if (
+            is_new
+            and serving == "source"
+            and settings.class_prior
+            and not self.controller.is_adapting
+        ):
             index, unsettled = self._prior.choose(logits, probabilities, nats), index
             serving = "source" if index == unsettled else "local"
         shown, shadow = probabilities, None
@@ -83,7 +91,7 @@ class Device:
             label=self._bundle.manifest.classes[index],
             confidence=float(shown[index]),
             entropy=nats if shown is probabilities else float(entropy(shown)),
-            version=self.adapter.ledger.version,
+            version=self.controller.versions.version,
             serving=serving,
             shadow_class_index=shadow,
         )
@@ -91,19 +99,19 @@ class Device:
         horizon = min(counts["frames"], HORIZON_FRAMES)
         self._ema_entropy += (answer.entropy - self._ema_entropy) / horizon
         if is_new:
-            self.adapter.observe(frame, logits, nats)
+            self.controller.observe(frame, logits, nats)
         if settings.adapt:
-            self.adapter.start_job()
+            self.controller.start_job()
         return answer
 
     def report(self) -> Report:
         """The link's thread calls this."""
-        frames, version = self._journal.counts["frames"], self.adapter.ledger.version
-        decisions = tuple(self._journal.unreported())
+        frames, version = self._decision_log.counts["frames"], self.controller.versions.version
+        decisions = tuple(self._decision_log.unreported())
         return Report(frames, version, self._serving(), self._ema_entropy, decisions)
 
     def summary(self) -> Summary:
-        counts, traffic = self._journal.counts, self._port.traffic
+        counts, traffic = self._decision_log.counts, self._port.traffic
         return Summary(
             frames=counts["frames"],
             uploaded_frames=traffic.uploaded_frames,
@@ -113,7 +121,7 @@ class Device:
             local_updates=counts["local"],
             shifts=counts["shift"],
             resets=counts["reset"],
-            version=self.adapter.ledger.version,
+            version=self.controller.versions.version,
             would_change=counts["would_change"],
             precision="int8" if self.runtime.int8 else "fp32",
         )

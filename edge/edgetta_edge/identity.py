@@ -6,10 +6,10 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgetta_shared.credential import Credential
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.files import write_atomically
-from edgetta_shared.messages import check_name
+from edgetta_shared.protocol.credential import Credential
+from edgetta_shared.protocol.messages import check_name
 
 
 @dataclass(frozen=True)

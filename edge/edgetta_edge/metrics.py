@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 from edgetta_edge.client import Client
 from edgetta_edge.sources.base import Drops
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.messages import Serving
-from edgetta_shared.transport import check_address, split_address
+from edgetta_shared.protocol.messages import Serving
+from edgetta_shared.protocol.transport import check_address, split_address
 
 
 class _DeviceCollector(Collector):

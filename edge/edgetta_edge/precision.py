@@ -6,14 +6,14 @@ import time
 import numpy as np
 import onnxruntime
 
-from edgetta_edge.records import Settings
+from edgetta_edge.settings import Settings
 from edgetta_shared.allocator import return_freed_memory
 from edgetta_shared.arrays import Floats, Pixels
-from edgetta_shared.bundle import Bundle
-from edgetta_shared.entropy import relative_error
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.pictures import random_pictures
-from edgetta_shared.runtime import CPU, AnswerModel, Runtime
+from edgetta_shared.frames.pictures import random_pictures
+from edgetta_shared.model.bundle import Bundle
+from edgetta_shared.model.runtime import CPU, AnswerModel, Runtime
+from edgetta_shared.signals.entropy import relative_error
 
 log = logging.getLogger("edgetta.device")
 

@@ -8,17 +8,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgetta_cloud import cli as cloud
+from edgetta_cloud.cli import main as cloud
 from edgetta_edge.cli import add_adaptation_options, settings_from
-from edgetta_shared import command
+from edgetta_shared.cli import command
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.images import list_images
-from edgetta_shared.transport import Endpoint
-from edgetta_sim.arms import ARM_HELP, Arm, Timing
-from edgetta_sim.plan import SCENARIOS, Plan
+from edgetta_shared.frames.images import list_images
+from edgetta_shared.protocol.transport import Endpoint
+from edgetta_sim.runners.arms import ARM_HELP, Arm, Timing
+from edgetta_sim.streams.plan import SCENARIOS, Plan
 
 if TYPE_CHECKING:
-    from edgetta_sim.scoring import Results
+    from edgetta_sim.evaluation.scoring import Results
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -151,10 +151,10 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
     for folder in options.images:
         list_images(folder)  # a wrong folder should not wait for the model to be prepared
     hardware = cloud.set_up_hardware(options)
-    from edgetta_sim.experiment import Experiment
+    from edgetta_sim.evaluation.experiment import Experiment
 
     experiment = Experiment(
-        recipe=cloud.recipe_from(options, options.calibration_images),
+        model_options=cloud.model_options_from(options, options.calibration_images),
         folders=options.images,
         plan=Plan(
             scenario=options.scenario,
@@ -179,7 +179,7 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
     if options.scenario != "safety":
         _show(experiment.run(), options.out)
         return
-    from edgetta_sim.safety import safety_table
+    from edgetta_sim.evaluation.safety import safety_table
 
     outcomes = experiment.run_safety()
     results = {"format": 1, "scenario": "safety", "cases": list(map(asdict, outcomes))}
@@ -188,8 +188,8 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
 
 
 def _show(results: Results, out: Path) -> None:
-    from edgetta_sim.report import write_report
-    from edgetta_sim.scoring import text_table
+    from edgetta_sim.evaluation.report import write_report
+    from edgetta_sim.evaluation.scoring import text_table
 
     print(f"\n{text_table(results)}\n")
     frozen, *arms = results.arms
@@ -202,13 +202,13 @@ def _show(results: Results, out: Path) -> None:
 
 
 def _soak(options: argparse.Namespace) -> None:
-    from edgetta_sim.soak import run_soak
+    from edgetta_sim.faults.soak import run_soak
 
     print(json.dumps(asdict(run_soak(options.rounds, options.minutes, options.seed))))
 
 
 def _load(options: argparse.Namespace) -> None:
-    from edgetta_sim.load import Load, run_load
+    from edgetta_sim.load.load import Load, run_load
 
     load = Load(
         endpoint=Endpoint(options.server, None, options.insecure),

@@ -4,23 +4,23 @@ import sys
 import tempfile
 from pathlib import Path
 
-from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.model.hardware import Hardware
 from edgetta_sim import digits
-from edgetta_sim.arms import Arm, Timing
-from edgetta_sim.experiment import Experiment
-from edgetta_sim.plan import Plan
-from edgetta_sim.scoring import Results
+from edgetta_sim.evaluation.experiment import Experiment
+from edgetta_sim.evaluation.scoring import Results
+from edgetta_sim.runners.arms import Arm, Timing
+from edgetta_sim.streams.plan import Plan
 
 
 def run_demo(out: Path, hardware: Hardware) -> Results:
     with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
         print("Training a small network on clean digits.", file=sys.stderr)
-        recipe, images = digits.train(Path(scratch))
+        model_options, images = digits.train(Path(scratch))
         print(
             "A device will now see other digits, in fog, noise and low contrast.", file=sys.stderr
         )
         return Experiment(
-            recipe=recipe,
+            model_options=model_options,
             folders=[images],
             plan=Plan(scenario="continual", corruptions=("fog", "impulse_noise", "contrast")),
             arms=[Arm("edgetta")],

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from edgetta_edge import precision, review
-from edgetta_edge.port import Selected
+from edgetta_edge import precision
+from edgetta_edge.link.interface import Selected
+from edgetta_edge.strategies import review
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.messages import Adaptation, Alarm, Moments, Refusal, Snapshot
-from rig import Mailbox, Rig, accuracy, collapsed_theta, condition_of
+from edgetta_shared.protocol.messages import Adaptation, Alarm, Moments, Refusal, Snapshot
+from support.rig import Mailbox, Rig, accuracy, collapsed_theta, condition_of
 
 
 @pytest.fixture

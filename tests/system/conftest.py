@@ -6,13 +6,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-import isolated
-from edgetta_cloud import group
-from edgetta_cloud.backend import local_backend
-from edgetta_cloud.limits import Limits
-from edgetta_cloud.server import listening
-from edgetta_sim.rehearsal import FPS, write_frames
-from ray_cluster import Cluster
+from edgetta_cloud.frontend.server import listening
+from edgetta_cloud.hosting import group
+from edgetta_cloud.hosting.backend import local_backend
+from edgetta_cloud.hosting.limits import Limits
+from edgetta_sim.faults.harness import FPS, write_frames
+from support import isolated
+from support.ray_cluster import Cluster
 
 
 @pytest.fixture

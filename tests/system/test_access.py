@@ -8,16 +8,16 @@ import grpc
 import pytest
 from msgspec.structs import replace
 
-from edgetta_cloud.authority import Authority
+from edgetta_cloud.security.authority import Authority
 from edgetta_edge import Client, EdgettaError
 from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
-from edgetta_shared.credential import Credential
-from edgetta_shared.messages import Hello
-from edgetta_shared.transport import Endpoint
-from edgetta_shared.wire import Wire
-from edgetta_sim.processes import serving
-from rig import command, show_until
+from edgetta_shared.protocol.credential import Credential
+from edgetta_shared.protocol.messages import Hello
+from edgetta_shared.protocol.transport import Endpoint
+from edgetta_shared.protocol.wire import Wire
+from edgetta_sim.runners.processes import serving
+from support.rig import command, show_until
 
 
 @pytest.fixture(scope="module")

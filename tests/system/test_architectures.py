@@ -5,22 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgetta_cloud.engine import Engine
-from edgetta_cloud.hardware import Hardware
+from edgetta_cloud.learning.engine import Engine
 from edgetta_cloud.methods.choice import MethodChoice
-from edgetta_cloud.network import to_numpy
-from edgetta_cloud.prepare import prepare
-from edgetta_cloud.recipe import Recipe
-from edgetta_edge import Client, Settings, review
-from edgetta_edge.adapter import Adapter
-from edgetta_edge.novelty import Novelty
-from edgetta_edge.port import Selected
-from edgetta_edge.verdict import Verdict
-from edgetta_shared.entropy import relative_error
-from edgetta_shared.runtime import AnswerModel, Runtime
-from edgetta_shared.wire import Wire
+from edgetta_cloud.model.hardware import Hardware
+from edgetta_cloud.model.network import to_numpy
+from edgetta_cloud.model.options import ModelOptions
+from edgetta_cloud.prepare.prepare import prepare
+from edgetta_edge import Client, Settings
+from edgetta_edge.adaptation.controller import Controller
+from edgetta_edge.adaptation.repeat_filter import RepeatFilter
+from edgetta_edge.link.interface import Selected
+from edgetta_edge.strategies import review
+from edgetta_edge.strategies.verdict import Verdict
+from edgetta_shared.model.runtime import AnswerModel, Runtime
+from edgetta_shared.protocol.wire import Wire
+from edgetta_shared.signals.entropy import relative_error
 from edgetta_sim.bench.photos import sample_crops
-from rig import show_until
+from support.rig import show_until
 
 
 @pytest.mark.network
@@ -36,11 +37,11 @@ from rig import show_until
 def test_after_an_update_the_device_gives_the_learners_logits(
     model, serve_here, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(Novelty, "passes", lambda *_: True)
+    monkeypatch.setattr(RepeatFilter, "passes", lambda *_: True)
     # Crops of three photos are too few subjects for the device to adapt of its own accord.
     for judge in ("judge_by_probe", "judge_by_entropy"):
         monkeypatch.setattr(review, judge, lambda *_: Verdict(True, "test"))
-    bundle = prepare(Recipe(model=model), tmp_path / "bundle")
+    bundle = prepare(ModelOptions(model=model), tmp_path / "bundle")
     assert bundle.manifest.classes[1] == "goldfish"
     engine = Engine.load(bundle, MethodChoice(), Hardware())
     address, learners = serve_here(engine)
@@ -49,12 +50,12 @@ def test_after_an_update_the_device_gives_the_learners_logits(
     # The step is the same on every run: it takes each crop once, in order, whatever the timing.
     unsent = list(crops)
 
-    def upload_in_order(adapter, frame, *_):
-        condition = adapter._detector.condition
-        if unsent and condition and adapter._port.has_credit():
-            adapter._port.send(Selected(0, condition, replace(frame, pixels=unsent.pop(0))))
+    def upload_in_order(controller, frame, *_):
+        condition = controller._detector.condition
+        if unsent and condition and controller._port.has_credit():
+            controller._port.send(Selected(0, condition, replace(frame, pixels=unsent.pop(0))))
 
-    monkeypatch.setattr(Adapter, "_upload", upload_in_order)
+    monkeypatch.setattr(Controller, "_upload", upload_in_order)
     with Client(server=address, settings=Settings(precision="fp32")) as client:
         show_until(client, shots, lambda answer: answer.serving == "cloud", 200)
         model = client._installed.device.stage.model

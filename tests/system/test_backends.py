@@ -8,13 +8,13 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from edgetta_cloud.control import ask
+from edgetta_cloud.cli.control import ask
 from edgetta_edge import Client
-from edgetta_shared.entropy import relative_error
-from edgetta_shared.transport import Endpoint
-from edgetta_sim.processes import serving
-from ray_cluster import ADDRESS
-from rig import call, command, operate, pixels_of, show_until, wait_for
+from edgetta_shared.protocol.transport import Endpoint
+from edgetta_shared.signals.entropy import relative_error
+from edgetta_sim.runners.processes import serving
+from support.ray_cluster import ADDRESS
+from support.rig import call, command, operate, pixels_of, show_until, wait_for
 
 
 class Server:
@@ -126,5 +126,6 @@ def test_an_idle_group_moves_to_disk_and_comes_back(server, noisy):
 
 
 def test_without_the_flag_nothing_imports_ray():
-    code = "import sys, edgetta_cloud.cli, edgetta_cloud.server; print('ray' in sys.modules)"
+    modules = "edgetta_cloud.cli.main, edgetta_cloud.frontend.server"
+    code = f"import sys, {modules}; print('ray' in sys.modules)"
     assert call(sys.executable, "-c", code).stdout == "False\n"

@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from edgetta_shared.store import Shelf
-from edgetta_sim.processes import running, started_server
-from edgetta_sim.rehearsal import FPS, Watched
-from edgetta_sim.relay import Relay
-from ray_cluster import ADDRESS
-from rig import operate
+from edgetta_shared.state.store import Shelf
+from edgetta_sim.faults.harness import FPS, Watched
+from edgetta_sim.faults.relay import Relay
+from edgetta_sim.runners.processes import running, started_server
+from support.ray_cluster import ADDRESS
+from support.rig import operate
 
 
 @pytest.mark.timeout(600)

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from edgetta_edge import Client
-from edgetta_sim.processes import serving
-from rig import accuracy, call, command, show_until
+from edgetta_sim.runners.processes import serving
+from support.rig import accuracy, call, command, show_until
 
 ROOT = Path(__file__).parents[2]
 

@@ -19,13 +19,13 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from msgspec.structs import replace
 
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
-from edgetta_shared.bundle import MANIFEST, Bundle
-from edgetta_shared.messages import Hello, Ready
-from edgetta_shared.transport import Endpoint
-from edgetta_shared.wire import Wire
-from edgetta_sim.rehearsal import FPS, GROUP, Rehearsal
-from edgetta_sim.soak import kill_at_random
-from rig import wait_for
+from edgetta_shared.model.bundle import MANIFEST, Bundle
+from edgetta_shared.protocol.messages import Hello, Ready
+from edgetta_shared.protocol.transport import Endpoint
+from edgetta_shared.protocol.wire import Wire
+from edgetta_sim.faults.harness import FPS, GROUP, Harness
+from edgetta_sim.faults.soak import kill_at_random
+from support.rig import wait_for
 
 PATIENCE_S = 60
 
@@ -37,82 +37,80 @@ def copy_of(bundle, folder, **changes):
 
 
 @pytest.fixture(scope="module")
-def rehearsal(bundle, endless_folder, tmp_path_factory):
+def harness(bundle, endless_folder, tmp_path_factory):
     """One for all the faults, so that each also meets what those before it left behind."""
     folder = tmp_path_factory.mktemp("rehearsal")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
         patch.setenv("FAULT_FILE", str(folder / "fault"))
-        faulty = copy_of(bundle, folder / "bundle", factory="zoo:digits_that_can_fail")
-        with Rehearsal(faulty, endless_folder, folder) as rehearsal:
-            yield rehearsal
+        faulty = copy_of(bundle, folder / "bundle", factory="support.zoo:digits_that_can_fail")
+        with Harness(faulty, endless_folder, folder) as harness:
+            yield harness
 
 
-def log_of(rehearsal, side):
-    return (rehearsal.folder / f"{side}.log").read_text()
+def log_of(harness, side):
+    return (harness.folder / f"{side}.log").read_text()
 
 
-def test_kill_9_of_either_side(rehearsal):
-    kill_at_random(rehearsal, 4, random.Random(0), PATIENCE_S)
+def test_kill_9_of_either_side(harness):
+    kill_at_random(harness, 4, random.Random(0), PATIENCE_S)
 
 
-def test_a_black_holed_link(rehearsal):
-    before, rehearsal.relay.silent = rehearsal.relay.connections, True
+def test_a_black_holed_link(harness):
+    before, harness.relay.silent = harness.relay.connections, True
     try:
-        rehearsal.device.wait(
-            "a new attempt", lambda: rehearsal.relay.connections > before, PATIENCE_S
-        )
+        harness.device.wait("a new attempt", lambda: harness.relay.connections > before, PATIENCE_S)
     finally:
-        rehearsal.relay.silent = False
-    rehearsal.resumes(PATIENCE_S)
+        harness.relay.silent = False
+    harness.resumes(PATIENCE_S)
 
 
-def test_a_device_that_never_reads_holds_up_no_other(rehearsal):
-    stop, wire = threading.Event(), Wire(rehearsal.bundle)
+def test_a_device_that_never_reads_holds_up_no_other(harness):
+    stop, wire = threading.Event(), Wire(harness.bundle)
 
     def requests():
-        yield wire.encode_up(Hello(rehearsal.bundle.fingerprint, "deaf", GROUP))
+        yield wire.encode_up(Hello(harness.bundle.fingerprint, "deaf", GROUP))
         while not stop.wait(0.01):
             yield wire.encode_up(Ready())
 
     options = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 64)]
     with grpc.insecure_channel(
-        rehearsal.address, [*options, ("grpc.enable_http_proxy", 0)]
+        harness.address, [*options, ("grpc.enable_http_proxy", 0)]
     ) as channel:
         call = EdgettaStub(channel).Adapt(requests())
         for _ in range(2):
-            rehearsal.resumes(PATIENCE_S)
+            harness.resumes(PATIENCE_S)
         assert call.is_active()
         stop.set()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
-def test_a_full_disk_on_both_sides(rehearsal):
+def test_a_full_disk_on_both_sides(harness):
     def limit_files(size):
-        for process in (rehearsal.server, rehearsal.device.process):
+        for process in (harness.server, harness.device.process):
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     limit_files(0)
-    rehearsal.relay.cut()  # so that a snapshot is due at once
-    rehearsal.device.wait_for_frames(FPS)
-    stored = rehearsal.stored().version
-    rehearsal.device.wait_for_frames(3 * FPS)
-    assert rehearsal.device.version <= stored == rehearsal.stored().version
-    assert not list(rehearsal.folder.glob("server/*/*/*/*.partial"))[1:]
+    harness.relay.cut()  # so that a snapshot is due at once
+    harness.device.wait_for_frames(FPS)
+    stored = harness.stored().version
+    harness.device.wait_for_frames(3 * FPS)
+    assert harness.device.version <= stored == harness.stored().version
+    assert not list(harness.folder.glob("server/*/*/*/*.partial"))[1:]
     limit_files(resource.RLIM_INFINITY)
-    rehearsal.resumes(PATIENCE_S)
+    harness.resumes(PATIENCE_S)
 
 
-def test_a_learner_that_throws(rehearsal):
-    (rehearsal.folder / "fault").touch()
-    wait_for(lambda: "the learner failed" in log_of(rehearsal, "server"))
-    rehearsal.device.wait_for_frames(FPS)
-    (rehearsal.folder / "fault").unlink()
-    rehearsal.resumes(PATIENCE_S)
+def test_a_learner_that_throws(harness):
+    (harness.folder / "fault").touch()
+    wait_for(lambda: "the learner failed" in log_of(harness, "server"))
+    harness.device.wait_for_frames(FPS)
+    (harness.folder / "fault").unlink()
+    harness.resumes(PATIENCE_S)
 
 
-def test_sigterm_drains_and_then_damaged_restored_and_wiped_state(rehearsal):
-    state, backup = rehearsal.folder / "server", rehearsal.folder / "backup"
+def test_sigterm_drains_and_then_damaged_restored_and_wiped_state(harness):
+    state, backup = harness.folder / "server", harness.folder / "backup"
 
     def damage():
         shutil.copytree(state, backup)
@@ -123,34 +121,34 @@ def test_sigterm_drains_and_then_damaged_restored_and_wiped_state(rehearsal):
         backup.rename(state)
 
     for spoil in (damage, restore, lambda: shutil.rmtree(state)):
-        rehearsal.server.send_signal(signal.SIGTERM)
-        assert rehearsal.server.wait() == 0
-        assert "Traceback" not in log_of(rehearsal, "server").rpartition("joined the group")[2]
+        harness.server.send_signal(signal.SIGTERM)
+        assert harness.server.wait() == 0
+        assert "Traceback" not in log_of(harness, "server").rpartition("joined the group")[2]
         spoil()
-        rehearsal.start_server()
-        rehearsal.resumes(PATIENCE_S)
-        assert ("is damaged" in log_of(rehearsal, "server")) == (spoil is damage)
+        harness.start_server()
+        harness.resumes(PATIENCE_S)
+        assert ("is damaged" in log_of(harness, "server")) == (spoil is damage)
 
 
-def test_the_standard_services_answer(rehearsal):
-    with Endpoint(rehearsal.address).channel() as channel:
+def test_the_standard_services_answer(harness):
+    with Endpoint(harness.address).channel() as channel:
         request = health_pb2.HealthCheckRequest(service="edgetta.v1.Edgetta")
         reply = health_pb2_grpc.HealthStub(channel).Check(request)
         assert reply.status == reply.SERVING
         assert "edgetta.v1.Edgetta" in ProtoReflectionDescriptorDatabase(channel).get_services()
 
 
-def test_a_device_takes_up_the_servers_new_bundle(rehearsal):
-    rehearsal.kill_server()
-    rehearsal.bundle = copy_of(rehearsal.bundle, rehearsal.folder / "second", name="second")
-    rehearsal.start_server()
-    rehearsal.resumes(PATIENCE_S)
-    (kept,) = (rehearsal.folder / "device/bundles").iterdir()
+def test_a_device_takes_up_the_servers_new_bundle(harness):
+    harness.kill_server()
+    harness.bundle = copy_of(harness.bundle, harness.folder / "second", name="second")
+    harness.start_server()
+    harness.resumes(PATIENCE_S)
+    (kept,) = (harness.folder / "device/bundles").iterdir()
     assert Bundle.open(kept).manifest.name == "second"
 
 
-def test_no_frame_reaches_a_disk(rehearsal):
+def test_no_frame_reaches_a_disk(harness):
     for side in ("server", "device"):
-        for path in (rehearsal.folder / side).rglob("*.checkpoint"):
+        for path in (harness.folder / side).rglob("*.checkpoint"):
             assert b"JFIF" not in path.read_bytes()
-        assert "JFIF" not in log_of(rehearsal, side)
+        assert "JFIF" not in log_of(harness, side)

@@ -9,15 +9,16 @@ import grpc
 import numpy as np
 import pytest
 
-from edgetta_cloud import learner
-from edgetta_edge import Client, EdgettaError, FrameError, Settings, adapter
+from edgetta_cloud.learning import learner
+from edgetta_edge import Client, EdgettaError, FrameError, Settings
+from edgetta_edge.adaptation import controller
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
-from edgetta_shared import runtime
-from edgetta_shared.messages import UPLOAD_CREDIT, Hello, Moments, Ready, Sample
-from edgetta_shared.recovery import EntropyWatch
-from edgetta_shared.transport import CHANNEL_OPTIONS
-from edgetta_shared.wire import Wire
-from rig import accuracy, condition_of, show_until, spoil, wait_for
+from edgetta_shared.model import runtime
+from edgetta_shared.protocol.messages import UPLOAD_CREDIT, Hello, Moments, Ready, Sample
+from edgetta_shared.protocol.transport import CHANNEL_OPTIONS
+from edgetta_shared.protocol.wire import Wire
+from edgetta_shared.signals.recovery import EntropyWatch
+from support.rig import accuracy, condition_of, show_until, spoil, wait_for
 
 
 class Blind(EntropyWatch):
@@ -26,7 +27,7 @@ class Blind(EntropyWatch):
 
 
 @pytest.mark.parametrize(
-    ("blind", "witness"), [(learner, "saw a collapse"), (adapter, "EMA entropy")]
+    ("blind", "witness"), [(learner, "saw a collapse"), (controller, "EMA entropy")]
 )
 def test_a_collapse_is_undone_when_only_one_side_can_see_it(
     bundle, engine, noisy, serve_here, monkeypatch, caplog, blind, witness
@@ -34,9 +35,9 @@ def test_a_collapse_is_undone_when_only_one_side_can_see_it(
     if blind is learner:
         monkeypatch.setattr(learner.Learner, "_collapse", lambda *_: None)
     else:
-        monkeypatch.setattr(adapter, "EntropyWatch", Blind)
+        monkeypatch.setattr(controller, "EntropyWatch", Blind)
         # Or else it would stop uploading, and the server would see nothing.
-        monkeypatch.setattr(adapter, "_LEAST_UPLOAD_VARIETY", 0)
+        monkeypatch.setattr(controller, "_LEAST_UPLOAD_VARIETY", 0)
     address, learners = serve_here(engine)
     with Client(server=address) as client:
         show_until(client, noisy, lambda answer: answer.serving == "cloud")

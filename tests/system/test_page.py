@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from edgetta_edge import Client
-from edgetta_sim.processes import serving
-from rig import show_until
+from edgetta_sim.runners.processes import serving
+from support.rig import show_until
 
 NAME = "<img src=x onerror=alert(1)>"
 # The browser's own services stay off, and it can resolve no name.

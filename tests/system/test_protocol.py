@@ -9,16 +9,16 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from edgetta_cloud.learner import Learner, Lesson
-from edgetta_cloud.session import Session
-from edgetta_edge.adapter import Adapter
-from edgetta_edge.journal import Journal
-from edgetta_edge.records import Settings
-from edgetta_shared.messages import Alarm, Checkpoint, Hello, Moments, Sample, Snapshot
-from edgetta_shared.runtime import Runtime
-from edgetta_shared.store import Shelf
-from edgetta_shared.wire import Wire
-from rig import Mailbox, condition_of
+from edgetta_cloud.hosting.session import Session
+from edgetta_cloud.learning.learner import Learner, Lesson
+from edgetta_edge.adaptation.controller import Controller
+from edgetta_edge.decision_log import DecisionLog
+from edgetta_edge.settings import Settings
+from edgetta_shared.model.runtime import Runtime
+from edgetta_shared.protocol.messages import Alarm, Checkpoint, Hello, Moments, Sample, Snapshot
+from edgetta_shared.protocol.wire import Wire
+from edgetta_shared.state.store import Shelf
+from support.rig import Mailbox, condition_of
 
 DEVICES = 3
 devices, places = st.integers(0, DEVICES - 1), st.integers(0, 50)
@@ -41,9 +41,9 @@ def test_the_protocol_keeps_its_promises(bundle, engine, noisy, tmp_path):
                 self.reconnect(device)
 
         def boot(self, port, checkpoint):
-            adapter = Adapter(bundle, Settings(), Runtime(), port, self.worker, Journal())
-            adapter.restore(checkpoint)
-            return adapter
+            controller = Controller(bundle, Settings(), Runtime(), port, self.worker, DecisionLog())
+            controller.restore(checkpoint)
+            return controller
 
         def hand_over(self, device, message):
             if isinstance(message, Lesson):
@@ -78,20 +78,20 @@ def test_the_protocol_keeps_its_promises(bundle, engine, noisy, tmp_path):
 
         @rule(device=devices)
         def reconnect(self, device):
-            self.hand_over(device, self.adapters[device].ledger.hello("", str(device), "group"))
+            self.hand_over(device, self.adapters[device].versions.hello("", str(device), "group"))
 
         @rule(device=devices, elsewhere=st.integers(0, 2), value=st.integers(1, 9))
         def send_moments(self, device, elsewhere, value):
             moments = replace(bundle.source_statistics, frames=16 * value)
             where = replace(condition, mean=condition.mean + elsewhere)
-            generation = self.adapters[device].ledger.generation
+            generation = self.adapters[device].versions.generation
             self.in_flight.append((device, Moments(generation, where, moments), "up"))
 
         @rule(device=devices)
         def send_samples(self, device):
             for image, _ in noisy[: engine.method.fresh]:
                 self.hand_over(
-                    device, Sample(self.adapters[device].ledger.generation, condition, image)
+                    device, Sample(self.adapters[device].versions.generation, condition, image)
                 )
 
         @rule(device=devices)
@@ -126,14 +126,14 @@ def test_the_protocol_keeps_its_promises(bundle, engine, noisy, tmp_path):
             ours = self.learner.checkpoint
             assert ours.version >= self.issued[0] and ours.generation >= self.issued[1]
             self.issued = ours.version, ours.generation
-            for device, adapter in enumerate(self.adapters):
-                ledger, (version, generation) = adapter.ledger, self.held[device]
-                assert version <= ledger.version <= ours.version
-                assert generation <= ledger.generation <= ours.generation
-                self.held[device] = ledger.version, ledger.generation
-                for snapshot in adapter.checkpoint().snapshots:
-                    assert not ledger.alarmed
-                    assert self.stored[snapshot.version].generation == ledger.generation
+            for device, controller in enumerate(self.adapters):
+                versions, (version, generation) = controller.versions, self.held[device]
+                assert version <= versions.version <= ours.version
+                assert generation <= versions.generation <= ours.generation
+                self.held[device] = versions.version, versions.generation
+                for snapshot in controller.checkpoint().snapshots:
+                    assert not versions.alarmed
+                    assert self.stored[snapshot.version].generation == versions.generation
 
         def teardown(self):
             for _ in range(2):
@@ -142,9 +142,12 @@ def test_the_protocol_keeps_its_promises(bundle, engine, noisy, tmp_path):
                 while self.in_flight:
                     self.carry(0, "arrives")
             ours = self.learner.checkpoint
-            for ledger in (adapter.ledger for adapter in self.adapters):
-                assert ledger.generation == ours.generation
-                assert ledger.overruled or (ledger.version, ledger.alarmed) == (ours.version, False)
+            for versions in (controller.versions for controller in self.adapters):
+                assert versions.generation == ours.generation
+                assert versions.overruled or (versions.version, versions.alarmed) == (
+                    ours.version,
+                    False,
+                )
             self.worker.shutdown()
 
     run_state_machine_as_test(Fleet, settings=settings(max_examples=60, stateful_step_count=40))

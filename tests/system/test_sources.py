@@ -13,11 +13,11 @@ import pytest
 import zmq
 from PIL import Image
 
-import rtsp
 from edgetta_edge.sources.base import Drops
 from edgetta_edge.sources.choice import open_source
-from edgetta_sim.processes import running
-from rig import command, wait_for
+from edgetta_sim.runners.processes import running
+from support import rtsp
+from support.rig import command, wait_for
 
 
 @pytest.fixture(scope="module")

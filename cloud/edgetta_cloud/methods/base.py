@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edgetta_cloud.methods.losses import certainty
-from edgetta_cloud.network import Network, Output
+from edgetta_cloud.model.network import Network, Output
 
 if TYPE_CHECKING:
     from edgetta_cloud.methods.resets import AsrMemory

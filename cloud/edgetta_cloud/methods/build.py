@@ -10,7 +10,7 @@ from edgetta_cloud.methods.resets import Asr, Periodic
 from edgetta_cloud.methods.rmemsafe import RMemSafe
 from edgetta_cloud.methods.roid import Roid
 from edgetta_cloud.methods.sar import FastSar, Sar
-from edgetta_cloud.network import Network
+from edgetta_cloud.model.network import Network
 
 _PLAIN: dict[str, Callable[[Network], Method]] = {
     "sar": Sar,

@@ -14,7 +14,7 @@ from edgetta_cloud.methods.base import Batch, State
 from edgetta_cloud.methods.losses import cross_entropy
 from edgetta_cloud.methods.rmemsafe import RMemSafe
 from edgetta_cloud.methods.steps import gradient_of, sharpness_probe, variable
-from edgetta_cloud.network import Network, Output
+from edgetta_cloud.model.network import Network, Output
 
 
 class GatedSam(RMemSafe):

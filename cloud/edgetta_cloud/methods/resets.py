@@ -9,7 +9,7 @@ from torch import Tensor
 
 from edgetta_cloud.methods.base import Batch, Method, State, Step
 from edgetta_cloud.methods.losses import entropy
-from edgetta_shared.norms import sizes
+from edgetta_shared.model.norms import sizes
 
 
 class _Wrapper(Method):

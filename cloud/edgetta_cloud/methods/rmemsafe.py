@@ -18,7 +18,7 @@ from edgetta_cloud.methods.losses import (
 )
 from edgetta_cloud.methods.roid import PULL, Roid
 from edgetta_cloud.methods.steps import gradient_of, variable
-from edgetta_cloud.network import Network, Output
+from edgetta_cloud.model.network import Network, Output
 
 ANCHOR = 2.0
 DIVERGENCE = 1.0

@@ -14,8 +14,8 @@ from torch import Tensor
 from edgetta_cloud.methods.base import Batch, Method, State, Step
 from edgetta_cloud.methods.losses import entropy, reliable_entropy
 from edgetta_cloud.methods.steps import descend, gradient_of, sharpness_probe, variable
-from edgetta_cloud.network import Network, Output
-from edgetta_shared.norms import Layout, sizes
+from edgetta_cloud.model.network import Network, Output
+from edgetta_shared.model.norms import Layout, sizes
 
 RADIUS = 0.05
 _PAPER_TOP = re.compile(r"layer4\.|blocks\.(9|10|11)\.|norm$")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from edgetta_shared.preprocessing import ImageLike
+from edgetta_shared.frames.preprocessing import ImageLike
 
 Named = tuple[str, ImageLike]
 """A frame, with the name of its file or its sender. An array is in BGR order."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgetta_edge.sources.base import Drops, Named
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.images import is_image, list_images
+from edgetta_shared.frames.images import is_image, list_images
 
 SOURCE_HELP = (
     "a folder, an image or a video file; webcam:N; an rtsp:// URL; tcp://HOST:PORT, to bind for an "

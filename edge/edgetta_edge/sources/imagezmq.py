@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 import zmq
 
-from edgetta_edge.sockets import bind, open_socket
 from edgetta_edge.sources.base import POLL_S, Drops, Named
+from edgetta_edge.sources.sockets import bind, open_socket
 from edgetta_shared.errors import FrameError
 
 log = logging.getLogger("edgetta.source")

@@ -14,8 +14,8 @@ from av.container import InputContainer
 
 from edgetta_edge.sources.base import POLL_S, Drops, Named
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.images import MAX_PIXELS
-from edgetta_shared.preprocessing import ImageLike
+from edgetta_shared.frames.images import MAX_PIXELS
+from edgetta_shared.frames.preprocessing import ImageLike
 
 log = logging.getLogger("edgetta.source")
 

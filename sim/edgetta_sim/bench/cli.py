@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgetta_cloud.cli import MODEL_HELP, add_hardware_options, set_up_hardware
-from edgetta_shared import command
+from edgetta_cloud.cli.main import MODEL_HELP, add_hardware_options, set_up_hardware
+from edgetta_shared.cli import command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,14 +37,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _bench(options: argparse.Namespace) -> None:
-    from edgetta_cloud.prepare import prepare
-    from edgetta_cloud.recipe import Recipe
+    from edgetta_cloud.model.options import ModelOptions
+    from edgetta_cloud.prepare.prepare import prepare
     from edgetta_sim.bench.cloud import bench_cloud
     from edgetta_sim.bench.edge import bench_edge
     from edgetta_sim.bench.link import bench_link
 
     with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
-        bundle = prepare(Recipe(model=options.model, crop_fraction=1), Path(scratch, "bundle"))
+        bundle = prepare(
+            ModelOptions(model=options.model, crop_fraction=1), Path(scratch, "bundle")
+        )
         if options.part == "edge":
             figures = bench_edge(bundle, options.images, options.frames, options.updates)
         elif options.part == "link":

@@ -11,27 +11,27 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from edgetta_cloud.engine import Engine
-from edgetta_cloud.hardware import Hardware
-from edgetta_cloud.learner import Learner
+from edgetta_cloud.learning.engine import Engine
+from edgetta_cloud.learning.learner import Learner
 from edgetta_cloud.methods.base import Batch, State
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.methods.losses import entropy, reliable_entropy
 from edgetta_cloud.methods.sar import RADIUS
-from edgetta_cloud.models import load_bundled_model
-from edgetta_cloud.network import Network
-from edgetta_cloud.pixel_model import PixelModel
+from edgetta_cloud.model.hardware import Hardware
+from edgetta_cloud.model.loading import load_bundled_model
+from edgetta_cloud.model.network import Network
+from edgetta_cloud.model.pixel_model import PixelModel
 from edgetta_shared.allocator import keep_freed_memory
 from edgetta_shared.arrays import Pixels
-from edgetta_shared.bundle import Bundle
-from edgetta_shared.condition import Condition, signature
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.images import list_images
-from edgetta_shared.messages import Sample
+from edgetta_shared.frames.images import list_images
+from edgetta_shared.model.bundle import Bundle
+from edgetta_shared.protocol.messages import Sample
+from edgetta_shared.signals.condition import Condition, signature
 from edgetta_sim.bench.photos import sample_crops
-from edgetta_sim.corruptions import Corruption
-from edgetta_sim.jpeg import jpeg
-from edgetta_sim.scenarios import YARDSTICK
+from edgetta_sim.streams.corruptions import Corruption
+from edgetta_sim.streams.jpeg import jpeg
+from edgetta_sim.streams.scenarios import YARDSTICK
 
 Step = Callable[[torch.Tensor], float]
 

@@ -14,17 +14,17 @@ import onnxruntime
 import psutil
 from PIL import Image
 
-from edgetta_cloud.export import plain_onnx
-from edgetta_cloud.sampling import sample_frames
+from edgetta_cloud.data.sampling import sample_frames
+from edgetta_cloud.prepare.export import plain_onnx
 from edgetta_edge import Client, Settings
 from edgetta_edge.precision import choose_runtime
-from edgetta_shared.bundle import Bundle
-from edgetta_shared.images import list_images
-from edgetta_shared.runtime import CPU, AnswerModel, Runtime
-from edgetta_sim.corruptions import Corruption
-from edgetta_sim.jpeg import jpeg
-from edgetta_sim.processes import running, started_server
-from edgetta_sim.rehearsal import write_frames
+from edgetta_shared.frames.images import list_images
+from edgetta_shared.model.bundle import Bundle
+from edgetta_shared.model.runtime import CPU, AnswerModel, Runtime
+from edgetta_sim.faults.harness import write_frames
+from edgetta_sim.runners.processes import running, started_server
+from edgetta_sim.streams.corruptions import Corruption
+from edgetta_sim.streams.jpeg import jpeg
 
 Loop = Callable[[bytes], object]
 

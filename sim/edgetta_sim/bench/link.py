@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from edgetta_cloud.hardware import Hardware
-from edgetta_cloud.recipe import Recipe
-from edgetta_shared.bundle import Bundle
-from edgetta_sim.arms import Arm
-from edgetta_sim.experiment import Experiment
-from edgetta_sim.plan import Plan
+from edgetta_cloud.model.hardware import Hardware
+from edgetta_cloud.model.options import ModelOptions
+from edgetta_shared.model.bundle import Bundle
+from edgetta_sim.evaluation.experiment import Experiment
+from edgetta_sim.runners.arms import Arm
+from edgetta_sim.streams.plan import Plan
 
 
 def bench_link(
     bundle: Bundle, folder: Path, frames: int | None, upload_fraction: float, hardware: Hardware
 ) -> dict[str, float]:
     results = Experiment(
-        recipe=Recipe(model=str(bundle.folder)),
+        model_options=ModelOptions(model=str(bundle.folder)),
         folders=[folder],
         plan=Plan(scenario="yardstick", frames=frames),
         arms=[Arm.parse(f"gated-sam,upload={upload_fraction:f}"), Arm.parse("sar,central")],

@@ -1,0 +1,1 @@
+"""The `edgetta-cloud` command."""

@@ -1,0 +1,1 @@
+"""Where groups live, and how they share a server."""

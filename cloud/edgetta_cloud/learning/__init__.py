@@ -1,0 +1,1 @@
+"""One group's learning: uploads in, snapshots out."""

@@ -1,0 +1,86 @@
+"""What a group is learning, kept apart for each condition."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from torch import Tensor
+
+from edgetta_cloud.methods.base import State
+from edgetta_cloud.model.network import Network
+from edgetta_shared.arrays import Floats
+from edgetta_shared.model.norms import Statistics
+from edgetta_shared.protocol.messages import Adaptation
+from edgetta_shared.signals.condition import MAX_CONDITIONS, Condition
+from edgetta_shared.signals.recovery import EntropyWatch
+
+_INHERITED_SHARE = 0.9
+_MAX_DEVICES = 64
+_OUTLYING = 3.0
+
+
+@dataclass(eq=False)
+class ConditionState:
+    condition: Condition
+    state: State
+    statistics: Statistics | None = None
+    average: Floats | None = None
+    """Of θ over the last steps. It is what a snapshot carries."""
+    watch: EntropyWatch = field(default_factory=EntropyWatch)
+    waiting: list[bytes] = field(default_factory=list)
+    devices: dict[str, Statistics | None] = field(default_factory=dict)
+    """Those that have lately sent something here, each with its moments if it sent those."""
+    published: Adaptation | None = None
+    samples: int = 0
+    """Learned from since the last snapshot."""
+
+    @classmethod
+    def restored(cls, adaptation: Adaptation, network: Network) -> ConditionState:
+        state = replace(State.at(network.tensor(adaptation.theta)), steps=adaptation.steps)
+        average = adaptation.theta if adaptation.steps else None
+        return cls(
+            adaptation.condition, state, adaptation.statistics, average, published=adaptation
+        )
+
+    def hear_from(self, device: str, moments: Statistics | None = None) -> None:
+        """A device sends its running estimate, so its moments replace its last."""
+        last = self.devices.pop(device, None)
+        self.devices[device] = moments or last
+        if len(self.devices) > _MAX_DEVICES:
+            del self.devices[next(iter(self.devices))]
+
+    def pooled(self) -> Statistics:
+        """The devices' moments together, without those that lie far from the others'."""
+        parts = [moments for moments in self.devices.values() if moments]
+        spreads = np.sqrt([part.variance for part in parts]) + 1e-3
+        means = np.array([part.mean for part in parts]) / np.median(spreads, axis=0)
+        points = np.hstack([means, np.log(spreads)])
+        gaps = np.abs(points - np.median(points, axis=0)).mean(axis=1)
+        typical = gaps <= _OUTLYING * np.median(gaps)
+        return Statistics.pooled([part for part, kept in zip(parts, typical, strict=True) if kept])
+
+
+def with_track_for(
+    tracks: list[ConditionState], condition: Condition, device: str, network: Network
+) -> list[ConditionState]:
+    """The tracks, with the condition's last, and without the least recently used if too many."""
+    track = condition.best_match(tracks, lambda track: track.condition)
+    if track is None:
+        track = ConditionState(condition, State.at(_inherited_theta(tracks, device, network)))
+    elif condition.frames > track.condition.frames and set(track.devices) <= {device}:
+        track.condition = condition  # once it is shared, no one device may move it
+    others = [other for other in tracks if other is not track]
+    if len(others) >= MAX_CONDITIONS:
+        # A device that flits between conditions should push out its own, and not its peers'.
+        others.remove(next((old for old in others if set(old.devices) <= {device}), others[0]))
+    return [*others, track]
+
+
+def _inherited_theta(tracks: list[ConditionState], device: str, network: Network) -> Tensor:
+    """Where statistics take up a corruption, much of θ's change helps under the next one.
+
+    Without them, θ holds the correction for the last corruption, and would do harm.
+    """
+    own = [track for track in tracks if device in track.devices]
+    if not (own and network.layout.batch_layers):
+        return network.source_theta
+    return network.source_theta.lerp(own[-1].state.theta, _INHERITED_SHARE)

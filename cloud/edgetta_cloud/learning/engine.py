@@ -1,0 +1,42 @@
+"""What all the learners of a server share: the bundle, the frozen weights and the method."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from edgetta_cloud.learning.check_set import CheckSet
+from edgetta_cloud.learning.teacher import Teacher
+from edgetta_cloud.methods.base import Batch, Method
+from edgetta_cloud.methods.build import build_method
+from edgetta_cloud.methods.choice import MethodChoice
+from edgetta_cloud.model.hardware import Hardware
+from edgetta_cloud.model.network import Network
+from edgetta_shared.model.bundle import Bundle
+
+
+@dataclass(frozen=True)
+class Engine:
+    bundle: Bundle
+    choice: MethodChoice
+    network: Network
+    method: Method
+    teacher: Teacher | None
+    check_set: CheckSet | None
+
+    @classmethod
+    def load(cls, bundle: Bundle, choice: MethodChoice, hardware: Hardware) -> Engine:
+        network = Network.load(bundle, hardware)
+        classes = len(bundle.manifest.classes)
+        teacher = Teacher(choice.teacher, classes, hardware) if choice.teacher else None
+        method = build_method(choice, network, bundle.manifest.mirror)
+        checks = CheckSet(choice.check_set, bundle, network) if choice.check_set else None
+        return cls(bundle, choice, network, method, teacher, checks)
+
+    def annotate(self, pixels: Tensor) -> Batch:
+        """Add what the frozen models say of new samples.
+
+        The source uses the batch's statistics, as ROID's copy of it does.
+        """
+        network = self.network
+        source = network(pixels, network.source_theta).logits if self.method.needs_source else None
+        return Batch(pixels, source, self.teacher.logits(pixels) if self.teacher else None)

@@ -1,0 +1,1 @@
+"""Loading a classifier, and running it in torch."""

@@ -1,0 +1,1 @@
+"""Following one camera: which model answers, what is uploaded, and recovery."""

@@ -1,0 +1,1 @@
+"""The device's end of the link to the server."""

@@ -1,0 +1,1 @@
+"""Ways to decide when and how a device adapts."""

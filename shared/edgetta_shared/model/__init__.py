@@ -1,0 +1,1 @@
+"""A bundle, and its graphs on ONNX Runtime."""

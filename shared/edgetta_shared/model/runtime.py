@@ -1,0 +1,100 @@
+"""A bundle's graphs on ONNX Runtime. The device runs them, and `prepare` checks them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+
+from edgetta_shared.arrays import Floats, Pixels
+from edgetta_shared.model.bundle import ANSWER_GRAPH, INT8_GRAPH, STATISTICS_GRAPH, Bundle
+from edgetta_shared.model.norms import Statistics
+
+BATCH = "batch"
+"""The name of the graphs' one free dimension."""
+CPU = "CPUExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How a bundle's graphs are run."""
+
+    threads: int = 1
+    int8: bool = False
+    provider: str = CPU
+
+    def options(self) -> onnxruntime.SessionOptions:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        return options
+
+    def session(
+        self, bundle: Bundle, graph: str, options: onnxruntime.SessionOptions
+    ) -> onnxruntime.InferenceSession:
+        providers = list(dict.fromkeys([self.provider, CPU]))
+        # That optimiser would pool in 8 bits, in a memory order where pooling is 40 times slower.
+        session = onnxruntime.InferenceSession(
+            bundle.folder / graph,
+            options,
+            providers,
+            disabled_optimizers=["QDQPropagationTransformer"],
+        )
+        bundle.check_unchanged()
+        return session
+
+
+class AnswerModel:
+    """The model at fixed normalisation values, which ONNX Runtime folds into the convolutions.
+
+    Building one takes as long as several frames, and releases the GIL.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        runtime: Runtime,
+        theta: Floats | None = None,
+        statistics: Statistics | None = None,
+    ) -> None:
+        tensors = bundle.layout.tensors(
+            bundle.source_theta if theta is None else theta,
+            statistics or bundle.source_statistics,
+        )
+        # ONNX Runtime borrows this memory, so it must live as long as the session.
+        self._values = [
+            onnxruntime.OrtValue.ortvalue_from_numpy(tensor.astype(np.float32))
+            for tensor in tensors.values()
+        ]
+        options = runtime.options()
+        options.add_free_dimension_override_by_name(BATCH, 1)
+        # `add_initializer` would be ignored: the graph's own value is folded in first.
+        options.add_external_initializers(list(tensors), self._values)
+        self._session = runtime.session(
+            bundle, INT8_GRAPH if runtime.int8 else ANSWER_GRAPH, options
+        )
+
+    def logits(self, pixels: Pixels) -> Floats:
+        logits: Floats = self._session.run(None, {"pixels": pixels[None]})[0][0]
+        return logits
+
+
+class StatisticsModel:
+    """The source model, with each BatchNorm layer moved towards the moments of the batch."""
+
+    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+        options = runtime.options()
+        options.enable_cpu_mem_arena = False  # it runs seldom, on large batches
+        options.enable_mem_pattern = False
+        # The last level would copy the weights, and reorder the activations around each layer.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        self._session = runtime.session(bundle, STATISTICS_GRAPH, options)
+
+    def run(self, pixels: Pixels, weights: Floats) -> tuple[Floats, Statistics]:
+        """Return the logits, and the statistics that gave them.
+
+        Layer i normalises by the source's moments, moved weights[i] of the way to the batch's.
+        """
+        feeds = {"pixels": pixels, "weights": weights.astype(np.float32)}
+        logits, mean, variance = self._session.run(None, feeds)
+        return logits, Statistics(mean, variance, len(pixels))

@@ -1,0 +1,1 @@
+"""What can be measured of frames and answers without labels."""

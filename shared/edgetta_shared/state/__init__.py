@@ -1,0 +1,1 @@
+"""What either side keeps on disk."""

@@ -1,0 +1,1 @@
+"""Many devices against a running server."""

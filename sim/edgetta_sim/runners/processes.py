@@ -1,0 +1,104 @@
+"""The real commands as separate processes, over gRPC on loopback and in real time."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from pathlib import Path
+
+from edgetta_edge.results import Diagnostics
+from edgetta_shared.cli.options import PREFIX
+from edgetta_shared.errors import EdgettaError
+from edgetta_sim.progress import progress
+from edgetta_sim.runners.arms import Arm
+from edgetta_sim.runners.trace import Trace
+from edgetta_sim.streams.stream import Stream
+
+
+@contextmanager
+def running(
+    package: str, arguments: Sequence[object], log: Path
+) -> Iterator[subprocess.Popen[str]]:
+    command = [sys.executable, "-m", package, *map(str, arguments)]
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def started_server(
+    bundle: Path, options: Sequence[object], log: Path
+) -> Iterator[tuple[subprocess.Popen[str], str]]:
+    """A server and its address, which is on a free port unless `options` name one."""
+    arguments = ["serve", bundle, "--listen", "127.0.0.1:0", "--page", "off", *options]
+    with running("edgetta_cloud", arguments, log) as server:
+        assert server.stdout
+        announcement = server.stdout.readline()
+        if not announcement:
+            raise _failure("the server did not start", log)
+        yield server, announcement.split()[-1]
+
+
+@contextmanager
+def serving(bundle: Path, options: Sequence[object], log: Path) -> Iterator[str]:
+    with started_server(bundle, options, log) as (_, address):
+        yield address
+
+
+def run_processes(
+    arm: Arm, stream: Stream, bundle: Path, fps: float, server_options: Sequence[str], logs: Path
+) -> Trace:
+    """The logs go beside `logs`, under its name."""
+    choice, settings = arm.choice, arm.settings
+    if arm.place == "central" or not (choice.gate and choice.sharpness):
+        raise EdgettaError(f"{arm.name} exists on the virtual clock only; leave out --processes")
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgetta-")))
+        for index, image in enumerate(stream):
+            (scratch / f"{index:07}.jpg").write_bytes(image)
+        summary = scratch / "summary.json"
+        arguments = ["run", "--source", scratch, "--fps", fps, "--summary", summary]
+        arguments += ["--upload-fraction", settings.upload_fraction, "--share", settings.share]
+        arguments += ["--diagnostics", *(["--flip-average"] if settings.flip_average else [])]
+        arguments += ["--precision", settings.precision]
+        arguments += [] if settings.class_prior else ["--no-class-prior"]
+        arguments += ["--max-kbps", settings.max_kbps] if settings.max_kbps else []
+        arguments += ["--max-daily-mb", settings.max_daily_mb] if settings.max_daily_mb else []
+        if arm.place == "offline":
+            arguments += ["--bundle", bundle]
+        else:
+            options = [*server_options, "--method", choice.name, "--reset", choice.reset]
+            options += ["--teacher", choice.teacher] if choice.teacher else []
+            options += ["--check-set", str(choice.check_set)] if choice.check_set else []
+            address = stack.enter_context(serving(bundle, options, logs.with_suffix(".server.log")))
+            arguments += ["--server", address]
+        device = stack.enter_context(
+            running("edgetta_edge", arguments, logs.with_suffix(".device.log"))
+        )
+        assert device.stdout
+        trace = Trace(arm.name)
+        for line in progress(device.stdout, arm.name, len(stream)):
+            row = json.loads(line)
+            diagnostics = Diagnostics(*(row[field.name] for field in fields(Diagnostics)))
+            trace.add(row["class_index"], row["entropy"], diagnostics)
+        if device.wait() or len(trace.answers) != len(stream):
+            raise _failure("the device did not answer every frame", logs.with_suffix(".device.log"))
+        trace.totals = json.loads(summary.read_text())
+        return trace
+
+
+def _failure(what: str, log: Path) -> EdgettaError:
+    last = log.read_text(errors="replace").strip().splitlines()[-1:]
+    return EdgettaError(f"{what}: {''.join(last)} (see {log})")

@@ -1,0 +1,1 @@
+"""Making the frames of a scenario."""

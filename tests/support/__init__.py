@@ -1,0 +1,1 @@
+"""What the tests share: rigs, small models, a fake camera and a Ray cluster."""
