@@ -1,20 +1,22 @@
-"""A folder of clean images, with labels from `labels.csv`, from class folders, or with none."""
+"""A set of images, with labels from a table, from class folders, or with none."""
 
 import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.files import read_text
-from edgetta_shared.frames.images import list_images
+from edgetta_shared.frames.images import is_image, list_images
 
 _FILE_COLUMNS = ("file", "filename", "file name", "path", "image")
 _LABEL_COLUMNS = ("class index", "label", "class", "class name")
+_MOST_TITLE_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,28 @@ class Item:
     label: int | None
 
 
-def read_dataset(folder: Path, classes: Sequence[str]) -> list[Item]:
+def read_dataset(source: Path, classes: Sequence[str]) -> list[Item]:
+    """`source` is a folder, or a .csv table of the images beside and below it.
+
+    A table, or a folder's `labels.csv`, gives one item for each row, in the order of its rows.
+    """
+    index = _ClassIndex(classes)
+    if source.suffix.lower() == ".csv" and not source.is_dir():
+        return _from_table(source, index)
+    for table in source.glob("labels.csv", case_sensitive=False):
+        return _from_table(table, index)
+    return _from_folders(source, index)
+
+
+def _from_folders(folder: Path, index: _ClassIndex) -> list[Item]:
     paths = list_images(folder)
-    tables = [path for path in folder.iterdir() if path.name.lower() == "labels.csv"]
-    if tables:
-        return _from_table(tables[0], paths, _ClassIndex(classes))
     loose = [path for path in paths if path.parent == folder]
     if len(loose) == len(paths):
         return [Item(path, None) for path in paths]
     if loose:
         raise EdgettaError(f"{loose[0]} lies beside class folders; move it into one, or out")
     names = [path.relative_to(folder).parts[0] for path in paths]
-    labels = _folder_labels(folder, sorted(set(names)), _ClassIndex(classes))
+    labels = _folder_labels(folder, sorted(set(names)), index)
     return [Item(path, labels[name]) for path, name in zip(paths, names, strict=True)]
 
 
@@ -77,10 +89,14 @@ def _folder_labels(folder: Path, names: list[str], index: _ClassIndex) -> dict[s
     return {name: index.find(name, f"the class folder {folder / name}") for name in names}
 
 
-def _from_table(table: Path, paths: list[Path], index: _ClassIndex) -> list[Item]:
-    by_name = {normalize("NFC", path.relative_to(table.parent).as_posix()): path for path in paths}
-    labels: dict[Path, int] = {}
+def _from_table(table: Path, index: _ClassIndex) -> list[Item]:
     is_index, rows = _rows(table)
+    by_name = {
+        normalize("NFC", path.relative_to(table.parent).as_posix()): path
+        for path in list_images(table.parent)
+    }
+    labels: dict[Path, int] = {}
+    items = []
     for line, name, text in rows:
         where = f"{table}, line {line}"
         path = by_name.get(normalize("NFC", Path(name.replace("\\", "/")).as_posix()))
@@ -89,30 +105,49 @@ def _from_table(table: Path, paths: list[Path], index: _ClassIndex) -> list[Item
         label = index.find(text, where, is_index)
         if labels.setdefault(path, label) != label:
             raise EdgettaError(f"{where}: {name!r} has another label on an earlier line")
-    if not labels:
+        items.append(Item(path, label))
+    if not items:
         raise EdgettaError(f"{table} lists no images")
-    return [Item(path, labels[path]) for path in paths if path in labels]
+    return items
 
 
 def _rows(table: Path) -> tuple[bool, list[tuple[int, str, str]]]:
     """Whether the labels are indices, and the line, file and label of each row under the header."""
     text = read_text(table)
     for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise EdgettaError(f"{table}, line {reader.line_num}: {error}") from error
-        for place, (_, row) in enumerate(rows[:10]):
+        rows = _records(table, text, delimiter)
+        for _, row in islice(rows, _MOST_TITLE_ROWS):
             header = [_plain(cell) for cell in row]
             file, label = (
                 next((header.index(name) for name in names if name in header), None)
                 for names in (_FILE_COLUMNS, _LABEL_COLUMNS)
             )
             if file is not None and label is not None:
-                body = [
-                    (n, cells + [""] * len(row)) for n, cells in rows[place + 1 :] if any(cells)
-                ]
+                body = [(line, cells + [""] * len(row)) for line, cells in rows if any(cells)]
                 found = [(line, cells[file], cells[label]) for line, cells in body]
                 return header[label] == "class index", found
     raise EdgettaError(f"{table} needs a header with the columns 'file' and 'class_index'")
+
+
+def _records(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The first line and the cells of each row.
+
+    A quoted cell may span lines, but one that takes in an image's name began at a stray quote.
+    """
+    lines = list(io.StringIO(text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            spanned = lines[line - 1 : reader.line_num]
+            if spanned[1:] and _names(delimiter.join(spanned).split(delimiter)) > _names(row):
+                raise csv.Error(f"a quoted cell takes in other rows, up to line {reader.line_num}")
+            yield line, [cell.strip() for cell in row]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise EdgettaError(f'{table}, line {line}: {error}; look for a stray "') from error
+
+
+def _names(cells: list[str]) -> int:
+    """How many of the cells name an image."""
+    return sum(is_image(Path(cell.strip(' "\n'))) for cell in cells)

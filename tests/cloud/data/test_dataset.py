@@ -1,6 +1,6 @@
 import pytest
 
-from edgetta_cloud.data.dataset import read_dataset
+from edgetta_cloud.data.dataset import Item, read_dataset
 from edgetta_shared.errors import EdgettaError
 
 CLASSES = ["cat", "sea lion", "crane", "crane"]
@@ -23,6 +23,7 @@ def touch(folder, *names):
         "file,class_index\na.jpg,1\nb é.png,0\n",
         '\ufeffFile;Class_Index\r\n"a.jpg";1\r\n;\r\n\r\nb é.png; 0.0\r\n',
         "My labels\n\nlabel\tnote\tfilename\nSea_Lion\tx\t./a.jpg\ncat\t\tb e\u0301.png",
+        'file,label,note\na.jpg,1,"two lines,\nas before"\nb é.png,0,5" wide',
     ],
 )
 def test_a_table_is_read_as_people_save_it(tmp_path, text):
@@ -39,10 +40,15 @@ def test_a_table_is_read_as_people_save_it(tmp_path, text):
         ("file,label\na.jpg", "'' is not a class"),
         ("file,label\na.jpg,crane", "use an index"),
         ("file,label\na.jpg,0\na.jpg,1", "another label"),
+        ('file,label,note\na.jpg,0,"big\nb.jpg,1,\n', 'line 2: .*to line 3.* stray "'),
+        ('file;label;note\na.jpg;0;"big\nb.jpg;1;5"\n', 'line 2: .*to line 3.* stray "'),
+        ('file,label,note\na.jpg,0,"big\n"b.jpg",1,\n', 'line 2: .*stray "'),
+        ('note,file,label\n"big,a.jpg,0\n"x",b.jpg,1\n', 'line 2: .*stray "'),
+        ('file,label,"note\na.jpg,0,\nb.jpg,1,5"\nb.jpg,1,', 'line 1: .*stray "'),
     ],
 )
 def test_a_wrong_table_names_the_line(tmp_path, text, message):
-    touch(tmp_path, "a.jpg").joinpath("labels.csv").write_text(text)
+    touch(tmp_path, "a.jpg", "b.jpg").joinpath("labels.csv").write_text(text)
     with pytest.raises(EdgettaError, match=message):
         labels(tmp_path)
 
@@ -64,3 +70,13 @@ def test_folders_give_the_labels(tmp_path, names, classes, expected):
 def test_an_unknown_class_folder_is_not_guessed(tmp_path):
     with pytest.raises(EdgettaError, match="'dog' is not a class"):
         labels(touch(tmp_path, "cat/a.jpg", "dog/a.jpg"))
+
+
+@pytest.mark.parametrize(("table", "given"), [("Labels.csv", "."), ("visits.CSV", "visits.CSV")])
+def test_a_table_gives_the_order_and_may_repeat_a_file(tmp_path, table, given):
+    touch(tmp_path, "a.jpg", "b.jpg", "c.jpg", "sub/d.jpg")
+    (tmp_path / table).write_text("file,label\nsub/d.jpg,1\nb.jpg,0\na.jpg,1\nb.jpg,0\n")
+    assert read_dataset(tmp_path / given, CLASSES) == [
+        Item(tmp_path / name, label)
+        for name, label in (("sub/d.jpg", 1), ("b.jpg", 0), ("a.jpg", 1), ("b.jpg", 0))
+    ]
