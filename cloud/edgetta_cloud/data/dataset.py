@@ -139,7 +139,7 @@ def _records(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list
     line = 1
     try:
         for row in reader:
-            spanned = lines[line - 1 : reader.line_num]
+            spanned = [each.rstrip() for each in lines[line - 1 : reader.line_num]]
             if spanned[1:] and _names(delimiter.join(spanned).split(delimiter)) > _names(row):
                 raise csv.Error(f"a quoted cell takes in other rows, up to line {reader.line_num}")
             yield line, [cell.strip() for cell in row]
@@ -150,4 +150,4 @@ def _records(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list
 
 def _names(cells: list[str]) -> int:
     """How many of the cells name an image."""
-    return sum(is_image(Path(cell.strip(' "\n'))) for cell in cells)
+    return sum(is_image(Path(cell.strip(' "'))) for cell in cells if "\n" not in cell)
