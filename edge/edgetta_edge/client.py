@@ -96,7 +96,7 @@ class Client:
             if bundle is not None:
                 opened = Bundle.open(Path(bundle))
             elif self._endpoint and self._fetched:
-                opened = fetch_bundle(self._endpoint, self._fetched)
+                opened = fetch_bundle(self._endpoint, self._fetched, hurry=True)
             else:
                 raise EdgettaError("give a server, a bundle, or both")
             self._switch_to(self._install(opened, least_version=0))

@@ -1,10 +1,9 @@
 """What a user can set on a device."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from edgetta_shared.errors import EdgettaError
+from edgetta_shared.cli.options import check_fields, fraction, option, positive, whole
 
 Share = Literal["samples", "statistics"]
 Precision = Literal["auto", "fp32", "int8"]
@@ -12,36 +11,30 @@ Precision = Literal["auto", "fp32", "int8"]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    upload_fraction: float = 0.25
-    """The most of the frames seen so far that may have been uploaded, at any moment."""
-    share: Share = "samples"
-    """With "statistics", per-channel moments leave the device, and no pixels."""
-    adapt: bool = True
-    shadow: bool = False
-    """Adapt, and report what that would answer, but answer with the frozen model."""
-    class_prior: bool = True
-    """On a shifted stream of few classes, settle a few unsure answers by the recent ones."""
-    max_kbps: float | None = None
-    """For both directions together, on average."""
-    max_daily_mb: float | None = None
-    """For both directions together, in each day of UTC."""
-    flip_average: bool = False
-    """Blend in the answer to the mirrored frame. It doubles the cost of a frame."""
-    threads: int = 1
-    precision: Precision = "auto"
-    """With "auto", int8 where it is faithful to the model and faster on this processor."""
-    provider: str = "cpu"
-    """An ONNX Runtime execution provider, such as "cuda" or "openvino"."""
+    """Each field is an option of `edgetta-edge run`. `adapt` is --no-adapt, and so on."""
+
+    upload_fraction: float = option(
+        0.25, "the most of the frames seen so far to upload", fraction, "F"
+    )
+    share: Share = option(
+        "samples", "statistics sends per-channel moments and no pixels", get_args(Share)
+    )
+    adapt: bool = option(True, "answer with the frozen model; upload nothing")
+    shadow: bool = option(False, "adapt and report, but answer with the frozen model")
+    class_prior: bool = option(
+        True, "never settle an unsure answer by the recent ones, as where rare classes matter most"
+    )
+    max_kbps: float | None = option(None, "up and down together, on average", positive)
+    max_daily_mb: float | None = option(None, "up and down together, in a day of UTC", positive)
+    flip_average: bool = option(False, "also look at each frame mirrored, at twice the cost")
+    threads: int = option(1, "threads for inference", whole(1, 1024))
+    precision: Precision = option(
+        "auto",
+        "auto takes int8 where it is faithful and faster",
+        get_args(Precision),
+        not_ours=["bf16"],
+    )
+    provider: str = option("cpu", "an ONNX Runtime execution provider, such as cuda", str, "NAME")
 
     def __post_init__(self) -> None:
-        if not 0 <= self.upload_fraction <= 1:
-            raise EdgettaError(f"upload_fraction must be from 0 to 1, not {self.upload_fraction}")
-        for name in ("max_kbps", "max_daily_mb"):
-            if (limit := getattr(self, name)) is not None and not 0 < limit < math.inf:
-                raise EdgettaError(f"{name} must be above 0, not {limit}")
-        if self.threads < 1:
-            raise EdgettaError(f"threads must be 1 or more, not {self.threads}")
-        if self.share not in get_args(Share):
-            raise EdgettaError(f"share must be 'samples' or 'statistics', not {self.share!r}")
-        if self.precision not in get_args(Precision):
-            raise EdgettaError(f"precision must be auto, fp32 or int8, not {self.precision!r}")
+        check_fields(self)

@@ -9,20 +9,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgetta_cloud.cli import main as cloud
-from edgetta_edge.cli import add_adaptation_options, settings_from
+from edgetta_cloud.methods.choice import MethodChoice
+from edgetta_cloud.model.options import ModelOptions
+from edgetta_edge.settings import Settings
 from edgetta_shared.cli import command
+from edgetta_shared.cli.options import filled, number, whole
+from edgetta_shared.cli.parser import Parser
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.frames.images import list_images
 from edgetta_shared.protocol.transport import Endpoint
 from edgetta_sim.runners.arms import ARM_HELP, Arm, Timing
-from edgetta_sim.streams.plan import SCENARIOS, Plan
+from edgetta_sim.streams.plan import Plan
 
 if TYPE_CHECKING:
     from edgetta_sim.evaluation.scoring import Results
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = command.Parser(prog="edgetta-sim", description="The edgetta simulator.")
+    return command.run(make_parser(), argv)
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="edgetta-sim", description="The edgetta simulator.")
     parser.set_defaults(log_level=logging.WARNING)
     demo = parser.add_command("demo", _demo, "run the whole loop on digits, with real processes")
     demo.add_argument("--out", type=Path, default=Path("out/demo"), help="default: %(default)s")
@@ -30,8 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     run = parser.add_command("run", _run, "score one device and its learner on a stream")
     _add_experiment_options(run)
-    cloud.add_method_options(run)
-    add_adaptation_options(run)
+    run.add_record(MethodChoice)
+    run.add_record(Settings, leave_out=("adapt", "shadow", "threads", "precision", "provider"))
     run.add_argument("--offline", action="store_true", help="give the device no server")
 
     compare = parser.add_command("compare", _compare, "score several methods on the same frames")
@@ -42,14 +50,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.add_command("load", _load, "run many devices against a running server")
     )
     add = parser.add_command("soak", _soak, "kill and cut a real server and device").add_argument
-    add("--rounds", type=command.whole(0, 1000), default=50, help="of kill -9 (default: 50)")
-    add("--minutes", type=command.number(0, 240), default=30, help="of reconnects (default: 30)")
-    add("--seed", type=command.whole(0), default=0, metavar="N", help="default: 0")
-    return command.run(parser, argv)
+    add("--rounds", type=whole(0, 1000), default=50, help="of kill -9 (default: 50)")
+    add("--minutes", type=number(0, 240), default=30, help="of reconnects (default: 30)")
+    add("--seed", type=whole(0), default=0, metavar="N", help="default: 0")
+    return parser
 
 
-def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument, command.whole(1)
+def _add_experiment_options(parser: Parser) -> None:
+    add = parser.add_argument
     add("--model", required=True, help=f"a bundle, {cloud.MODEL_HELP}")
     add(
         "--images",
@@ -59,27 +67,9 @@ def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="clean images: in class folders, with a labels.csv, or with no labels",
     )
-    add(
-        "--scenario",
-        choices=SCENARIOS,
-        default="yardstick",
-        metavar="NAME",
-        help="; ".join(f"{name}: {text}" for name, text in SCENARIOS.items()).replace("%", "%%"),
-    )
     add("--out", type=Path, required=True, metavar="DIR", help="for results.json and report.html")
-    add("--corruptions", nargs="+", metavar="NAME", help="in place of the scenario's own")
-    add("--frames", type=count, metavar="N", help="in each segment; default: every image once")
-    for name, kind, default, text in (
-        ("--severity", command.whole(1, 5), Plan.severity, "from 1 to 5"),
-        ("--visits", count, Plan.visits, "to each corruption, in recurring"),
-        ("--weight-noise", command.non_negative, Plan.weight_noise, "its size, in noisy-source"),
-        ("--seed", command.whole(0), Plan.seed, "of the stream and the learner"),
-        ("--fps", command.positive, Timing.fps, "frames a second"),
-        ("--link-delay-s", command.non_negative, Timing.link_delay_s, "each way"),
-        ("--step-s", command.non_negative, Timing.step_s, "the virtual time of a learning step"),
-    ):
-        add(name, type=kind, default=default, metavar="N", help=f"{text} (default: %(default)s)")
-    add("--link-kbps", type=command.positive, metavar="N", help="each way; default: no limit")
+    parser.add_record(Plan)
+    parser.add_record(Timing)
     add("--processes", action="store_true", help="run the real commands, in real time")
     add(
         "--verbose",
@@ -90,25 +80,25 @@ def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
         help="log the device's decisions",
     )
     add("--calibration-images", type=Path, metavar="DIR", help="as `prepare --images`")
-    cloud.add_model_options(parser)
+    parser.add_record(ModelOptions)
     cloud.add_hardware_options(parser)
 
 
-def _add_load_options(parser: argparse.ArgumentParser) -> None:
+def _add_load_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--server", required=True, metavar="HOST:PORT", help="a running server")
-    add("--devices", type=command.whole(1, 10_000), required=True, metavar="N", help="up to 10,000")
-    add("--groups", type=command.whole(1), metavar="N", help="default: one for each device")
+    add("--devices", type=whole(1, 10_000), required=True, metavar="N", help="up to 10,000")
+    add("--groups", type=whole(1), metavar="N", help="default: one for each device")
     add(
         "--samples-per-s",
-        type=command.number(0.001, 1000),
+        type=number(0.001, 1000),
         default=7.5,
         metavar="N",
         help="offered by each device (default: %(default)s, a quarter of 30 frames)",
     )
     add(
         "--duration-s",
-        type=command.number(0.1, 3600),
+        type=number(0.1, 3600),
         default=30.0,
         metavar="N",
         help="up to an hour (default: %(default)s)",
@@ -117,7 +107,7 @@ def _add_load_options(parser: argparse.ArgumentParser) -> None:
     add("--ramp", action="store_true", help="double the load each --duration-s, until it saturates")
     add(
         "--whole-devices",
-        type=command.whole(0, 16),
+        type=whole(0, 16),
         default=0,
         metavar="N",
         help="real devices, scored on --images under --corruption (default: %(default)s)",
@@ -134,9 +124,9 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    settings = settings_from(options)
-    name = "statistics" if options.share == "statistics" else options.method
-    arm = Arm(name, "split", cloud.choice_from(options), settings)
+    settings, choice = filled(Settings, options), filled(MethodChoice, options)
+    name = "statistics" if settings.share == "statistics" else choice.name
+    arm = Arm(name, "split", choice, settings)
     _experiment(options, [Arm("offline", "offline", settings=settings) if options.offline else arm])
 
 
@@ -145,8 +135,8 @@ def _compare(options: argparse.Namespace) -> None:
 
 
 def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
-    link = (options.link_delay_s, options.link_kbps, options.step_s)
-    if options.processes and link != (Timing.link_delay_s, Timing.link_kbps, Timing.step_s):
+    plan, timing = filled(Plan, options), filled(Timing, options)
+    if options.processes and timing != Timing(fps=timing.fps):
         raise EdgettaError("--processes runs in real time, so it takes no link or step options")
     for folder in options.images:
         list_images(folder)  # a wrong folder should not wait for the model to be prepared
@@ -154,29 +144,18 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
     from edgetta_sim.evaluation.experiment import Experiment
 
     experiment = Experiment(
-        model_options=cloud.model_options_from(options, options.calibration_images),
-        folders=options.images,
-        plan=Plan(
-            scenario=options.scenario,
-            corruptions=options.corruptions and tuple(options.corruptions),
-            severity=options.severity,
-            frames=options.frames,
-            visits=options.visits,
-            weight_noise=options.weight_noise,
-            seed=options.seed,
+        model_options=filled(
+            ModelOptions, options, model=options.model, images=options.calibration_images
         ),
+        folders=options.images,
+        plan=plan,
         arms=arms,
         out=options.out,
         hardware=hardware,
-        timing=Timing(
-            fps=options.fps,
-            link_delay_s=options.link_delay_s,
-            link_kbps=options.link_kbps,
-            step_s=options.step_s,
-        ),
+        timing=timing,
         processes=options.processes,
     )
-    if options.scenario != "safety":
+    if plan.scenario != "safety":
         _show(experiment.run(), options.out)
         return
     from edgetta_sim.evaluation.safety import safety_table

@@ -14,7 +14,8 @@ import msgspec
 from edgetta_cloud.hosting.status import GroupStatus, History, Status
 from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
-from edgetta_shared.cli import command
+from edgetta_shared.cli.options import whole
+from edgetta_shared.cli.parser import Parser
 from edgetta_shared.cli.tables import aligned
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.protocol.credential import Credential
@@ -35,7 +36,7 @@ _COMMANDS = {
 }
 
 
-def add_commands(parser: command.Parser) -> None:
+def add_commands(parser: Parser) -> None:
     for action, text in _COMMANDS.items():
         add = parser.add_command(action, partial(_run, action), text).add_argument
         many = "?" if action == "status" else None
@@ -43,7 +44,7 @@ def add_commands(parser: command.Parser) -> None:
         if action in ("rollback", "export"):
             default = "the newest" if action == "export" else "the one before the newest"
             text = f"one that `history` lists; default: {default}"
-            add("--version", type=command.whole(1, 2**63), metavar="N", help=text)
+            add("--version", type=whole(1, 2**63), metavar="N", help=text)
         if action == "export":
             add("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
         add("--json", action="store_true", help="print one JSON object")

@@ -3,14 +3,15 @@
 import argparse
 from pathlib import Path
 
-from edgetta_shared.cli import command
+from edgetta_shared.cli.options import number
+from edgetta_shared.cli.parser import Parser
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.protocol.transport import split_address
 
 _DAYS = 5 * 365
 
 
-def add_commands(parser: command.Parser) -> None:
+def add_commands(parser: Parser) -> None:
     enrol = parser.add_command("enrol", _enrol, "write the one file that lets a device in")
     revoke = parser.add_command("revoke", _revoke, "put a device or an operator out, at once")
     for each in (enrol, revoke):
@@ -29,7 +30,7 @@ def add_commands(parser: command.Parser) -> None:
     add("--server", metavar="HOST:PORT", help="stored in the file, so that its holder need not say")
     add(
         "--days",
-        type=command.number(0.00001, 10_000),
+        type=number(0.00001, 10_000),
         default=_DAYS,
         metavar="N",
         help="until it expires (default: %(default)s)",

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
+from edgetta_shared.cli.options import option, positive, whole
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    max_groups: int = 4096
-    """Connected or stored."""
-    idle_s: float = 300.0
-    """After so long without an upload, a group's learner leaves memory."""
-    replay_mb: int = 2000
-    """For the samples of all the groups together."""
+    max_groups: int = option(4096, "connected or stored", whole(1))
+    idle_s: float = option(300.0, "without an upload, until a group leaves memory", positive)
+    replay_mb: int = option(2000, "for the samples of all the groups together", whole(1))

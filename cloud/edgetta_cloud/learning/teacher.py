@@ -5,8 +5,9 @@ from torch.nn.functional import interpolate
 
 from edgetta_cloud.model.hardware import Hardware
 from edgetta_cloud.model.loading import load_model
-from edgetta_cloud.model.options import ModelOptions, choose_preprocessing
+from edgetta_cloud.model.options import ModelOptions
 from edgetta_cloud.model.pixel_model import PixelModel
+from edgetta_cloud.model.preprocessing import choose_preprocessing
 from edgetta_shared.errors import EdgettaError
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+from edgetta_shared.cli.options import option
 from edgetta_shared.errors import EdgettaError
 
 MethodName = Literal["gated-sam", "sar", "fast-sar", "roid", "rmemsafe", "tent", "eta", "stats"]
@@ -12,11 +13,16 @@ ResetName = Literal["collapse", "asr", "periodic", "none"]
 
 @dataclass(frozen=True, kw_only=True)
 class MethodChoice:
-    name: MethodName = "gated-sam"
-    reset: ResetName = "collapse"
-    """`asr` and `periodic` come on top of collapse recovery. `none` is for ablations."""
-    teacher: str | None = None
-    check_set: Path | None = None
+    name: MethodName = option("gated-sam", "how to learn", get_args(MethodName), flag="--method")
+    reset: ResetName = option(
+        "collapse", "asr and periodic add to recovery from collapse", get_args(ResetName)
+    )
+    teacher: str | None = option(
+        None, "a larger model, with the same classes, to distil", str, "MODEL"
+    )
+    check_set: Path | None = option(
+        None, "labelled images to test each snapshot on", lambda text: Path(text).resolve(), "DIR"
+    )
     gate: bool = True
     sharpness: bool = True
 

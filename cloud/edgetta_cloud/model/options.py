@@ -1,13 +1,19 @@
-"""What a user says about a model, and the preprocessing that follows from it."""
+"""What a user says about a model. Commands read this without importing torch."""
 
+import argparse
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
+from edgetta_shared.cli.options import finite, fraction, option, positive
 
-from edgetta_cloud.model.loaded_model import USUAL_INPUT, LoadedModel
-from edgetta_shared.errors import EdgettaError
-from edgetta_shared.frames.preprocessing import Preprocessing
+_PIXELS = "of pixels from 0 to 1: three values, or one for grey; default: the model's"
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"(\d+)(?:[x×](\d+))?", text.lower())):
+        raise argparse.ArgumentTypeError(f"must be like 224 or 240x320, not {text}")
+    return int(sides[1]), int(sides[2] or sides[1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,36 +21,20 @@ class ModelOptions:
     """What to prepare. Whatever is None comes from the model."""
 
     model: str
-    weights: Path | None = None
     images: Path | None = None
-    classes: Path | None = None
-    input_size: tuple[int, int] | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    crop_fraction: float | None = None
-    mirror: bool | None = None
-
-
-def choose_preprocessing(loaded: LoadedModel, model_options: ModelOptions) -> Preprocessing:
-    config = USUAL_INPUT | loaded.inputs
-    height, width = model_options.input_size or config["input_size"][1:]
-    fields = {
-        "height": height,
-        "width": width,
-        "crop_fraction": (
-            min(config["crop_pct"], 1.0)
-            if model_options.crop_fraction is None
-            else model_options.crop_fraction
-        ),
-        "interpolation": config["interpolation"],
-        "mean": model_options.mean or config["mean"],
-        "std": model_options.std or config["std"],
-    }
-    if config["input_size"][0] == 1 and len(fields["mean"]) != 1:
-        raise EdgettaError("the model takes grey frames: give one value each for --mean and --std")
-    if (len(fields["mean"]), len(fields["std"])) not in ((1, 1), (3, 3)):
-        raise EdgettaError("--mean and --std both need three values for RGB, or one for grey")
-    try:
-        return msgspec.convert(fields, Preprocessing)
-    except msgspec.ValidationError as error:
-        raise EdgettaError(f"the preprocessing is not valid: {error}") from error
+    weights: Path | None = option(None, "safetensors; for torchvision or a factory", Path, "FILE")
+    classes: Path | None = option(None, "the class names, one to a line", Path, "FILE")
+    input_size: tuple[int, int] | None = option(
+        None, "default: the model's, or 224", _size, "N|HxW"
+    )
+    mean: tuple[float, ...] | None = option(None, _PIXELS, finite, "X", nargs="+")
+    std: tuple[float, ...] | None = option(None, _PIXELS, positive, "X", nargs="+")
+    crop_fraction: float | None = option(
+        None, "the middle share of a frame to keep; default: the model's, or 1", fraction, "F"
+    )
+    mirror: bool | None = option(
+        None,
+        "whether a mirrored frame keeps its class; default: measured on clean images if there "
+        "are any, and else only for ImageNet models",
+        action=argparse.BooleanOptionalAction,
+    )

@@ -16,8 +16,9 @@ from edgetta_cloud.model.loaded_model import LoadedModel, LogOf
 from edgetta_cloud.model.loading import load_model
 from edgetta_cloud.model.network import Network, to_numpy
 from edgetta_cloud.model.onnx.onnx_model import OnnxModel
-from edgetta_cloud.model.options import ModelOptions, choose_preprocessing
+from edgetta_cloud.model.options import ModelOptions
 from edgetta_cloud.model.pixel_model import PixelModel
+from edgetta_cloud.model.preprocessing import choose_preprocessing
 from edgetta_cloud.prepare import int8_calibration as int8
 from edgetta_cloud.prepare.graphs import write_graphs
 from edgetta_cloud.prepare.parity import check_parity

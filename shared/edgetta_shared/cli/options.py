@@ -1,90 +1,87 @@
-"""Options from a TOML file and from the environment.
-
-They are turned into flags, so that one parser checks them all. A flag beats the environment,
-which beats the file.
-"""
+"""Options that are declared as the fields of a record, and the checks on their values."""
 
 import argparse
-import os
-import shlex
-import tomllib
-from collections.abc import Sequence
-from pathlib import Path
+import math
+from collections.abc import Callable
+from dataclasses import Field, field, fields
+from typing import Any
 
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.files import read_text
-
-PREFIX = "EDGETTA_"
-_PROGRAMS = ("edge", "cloud", "sim")
-_SWITCHES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def further_flags(
-    parser: argparse.ArgumentParser, table: tuple[str, str], given: Sequence[str]
-) -> tuple[list[str], dict[str, str]]:
-    """The flags to add to those `given`, and where each came from."""
-    actions = {
-        action.option_strings[0][2:]: action
-        for action in parser._actions
-        if action.option_strings and action.dest not in ("help", "config")
-    }
-    found: dict[str, tuple[object, str]] = {}
-    if path := _config_path(given):
-        for key, value in _read(path, table).items():
-            name = key.replace("_", "-")
-            if name not in actions:
-                raise EdgettaError(f"{path}: {key!r} is not an option of {parser.prog}")
-            found[name] = value, str(path)
-    for name, action in actions.items():
-        variable = PREFIX + name.upper().replace("-", "_")
-        if text := os.environ.get(variable):
-            found[name] = _from_text(action, text), variable
+def option(default: Any, text: str, kind: Any = None, metavar: str = "N", **more: Any) -> Any:
+    """A field that is also an option. `kind` is a tuple of choices, or a check of the value.
 
-    on_the_line = {each.partition("=")[0] for each in given}
-    flags, origins = [], {}
-    for name, (value, origin) in found.items():
-        if on_the_line.isdisjoint(actions[name].option_strings):
-            flags += _flags(actions[name], value, origin)
-            origins[f"--{name}"] = origin
-    return flags, origins
+    `more` goes to `add_argument`, but for `flag`, which replaces the field's name.
+    """
+    if isinstance(default, bool):
+        more["action"] = "store_false" if default else "store_true"
+    elif isinstance(kind, tuple):
+        more["choices"] = kind
+    elif kind:
+        more |= {"type": kind, "metavar": metavar}
+    if default is not None and "action" not in more:
+        text += " (default: %(default)s)"
+    return field(default=default, metadata={"help": text, **more})
 
 
-def _config_path(given: Sequence[str]) -> Path | None:
-    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    finder.add_argument("--config", nargs="?", default=os.environ.get(f"{PREFIX}CONFIG"))
-    path = finder.parse_known_args(given)[0].config
-    return Path(path) if path else None
+def flag_of(declared: Field[Any]) -> str:
+    name = "no-" * (declared.default is True) + declared.name.replace("_", "-")
+    return str(declared.metadata.get("flag", f"--{name}"))
 
 
-def _read(path: Path, table: tuple[str, str]) -> dict[str, object]:
-    """The keys at the top, and those of the command's table, such as [edge.run]."""
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise EdgettaError(f"{path} is not valid TOML: {error}") from error
-    tables = {key: document.pop(key) for key in list(document) if isinstance(document[key], dict)}
-    for program, commands in tables.items():
-        if program not in _PROGRAMS or not all(isinstance(c, dict) for c in commands.values()):
-            raise EdgettaError(
-                f"{path}: [{program}] is not a command's table, such as [{'.'.join(table)}]"
-            )
-    return document | dict(tables.get(table[0], {}).get(table[1], {}))
+def filled[Record](kind: type[Record], options: argparse.Namespace, **others: object) -> Record:
+    """The record whose options were added with `Parser.add_record`."""
+    prefix = f"{kind.__name__}."
+    for key, value in vars(options).items():
+        if key.startswith(prefix):
+            others[key.removeprefix(prefix)] = tuple(value) if isinstance(value, list) else value
+    return kind(**others)
 
 
-def _from_text(action: argparse.Action, text: str) -> object:
-    if action.nargs == 0:
-        return _SWITCHES.get(text.lower(), text)
-    return shlex.split(text) if action.nargs == "+" else text
+def as_flags(record: Any) -> list[str]:
+    """The flags that give another process this record, whose options hold one value each."""
+    return [
+        flag_of(each) if isinstance(value, bool) else f"{flag_of(each)}={value}"
+        for each in fields(record)
+        if each.metadata and (value := getattr(record, each.name)) != each.default
+    ]
 
 
-def _flags(action: argparse.Action, value: object, origin: str) -> list[str]:
-    flag, *negation = action.option_strings
-    if action.nargs == 0:
-        if not isinstance(value, bool):
-            raise EdgettaError(f"{origin}: {flag[2:]} is true or false, not {value!r}")
-        return [flag] if value else negation
-    if action.nargs == "+":
-        return [flag, *map(str, value if isinstance(value, list) else [value])]
-    if isinstance(value, bool | list | dict):
-        raise EdgettaError(f"{origin}: {flag[2:]} takes one number or text, not {value!r}")
-    return [f"{flag}={value}"]
+def check_fields(record: Any) -> None:
+    """Hold a record that a program made to the same bounds as the options."""
+    for each in fields(record):
+        value, choices = getattr(record, each.name), each.metadata.get("choices")
+        if choices and value not in choices:
+            raise EdgettaError(f"{each.name} must be one of {', '.join(choices)}, not {value!r}")
+        if value != each.default and (check := each.metadata.get("type")):
+            try:
+                check(value)
+            except argparse.ArgumentTypeError as error:
+                raise EdgettaError(f"{each.name} {error}") from error
+
+
+def _checked[N: float](
+    kind: type[N], accepts: Callable[[N], bool], expected: str
+) -> Callable[[str], N]:
+    def convert(text: str) -> N:
+        if not accepts(value := kind(text)):
+            raise argparse.ArgumentTypeError(f"must be {expected}, not {text}")
+        return value
+
+    convert.__name__ = "integer" if kind is int else "number"  # argparse's errors give it
+    return convert
+
+
+def number(least: float, most: float) -> Callable[[str], float]:
+    return _checked(float, lambda value: least <= value <= most, f"from {least} to {most}")
+
+
+def whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    return _checked(int, lambda value: least <= value <= most, f"from {least} to {most}")
+
+
+finite = _checked(float, math.isfinite, "finite")
+positive = _checked(float, lambda value: 0 < value < math.inf, "above 0")
+non_negative = _checked(float, lambda value: 0 <= value < math.inf, "0 or more")
+fraction = number(0, 1)

@@ -24,15 +24,18 @@ _MAX_MANIFEST_BYTES = 16 * 2**20
 _MAX_BUNDLE_BYTES = 4 * 2**30
 
 
-def fetch_bundle(endpoint: Endpoint, store: Path) -> Bundle:
-    """The server's bundle, in a folder under `store`. Without a server, the newest good copy."""
+def fetch_bundle(endpoint: Endpoint, store: Path, *, hurry: bool = False) -> Bundle:
+    """The server's bundle, in a folder under `store`. Without a server, the newest good copy.
+
+    With `hurry`, a server that does not answer at once is not waited for if there is a copy.
+    """
     held = _newest(store)
     request = pb.BundleRequest(fingerprint_held=held.fingerprint if held else "")
     try:
         with endpoint.channel() as channel:
             log.info("asking %s for its bundle", endpoint.address)
             try:
-                timeout_s = _CONNECT_TIMEOUT_WITH_COPY_S if held else _CONNECT_TIMEOUT_S
+                timeout_s = _CONNECT_TIMEOUT_WITH_COPY_S if held and hurry else _CONNECT_TIMEOUT_S
                 grpc.channel_ready_future(channel).result(timeout_s)
             except grpc.FutureTimeoutError:
                 if held:

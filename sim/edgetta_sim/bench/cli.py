@@ -9,23 +9,23 @@ from pathlib import Path
 
 from edgetta_cloud.cli.main import MODEL_HELP, add_hardware_options, set_up_hardware
 from edgetta_shared.cli import command
+from edgetta_shared.cli.options import fraction, whole
+from edgetta_shared.cli.parser import Parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = command.Parser(prog="bench.py", description="Time edgetta beside a plain baseline.")
+    parser = Parser(prog="bench.py", description="Time edgetta beside a plain baseline.")
     parser.set_defaults(action=_bench, log_level=logging.ERROR)
     commands = parser.add_subparsers(required=True, dest="part")
     edge = commands.add_parser("edge", help="JPEG to answer, on one thread, while adapting")
-    edge.add_argument("--frames", type=command.whole(64), default=2000, help="default: 2000")
-    edge.add_argument("--updates", type=command.whole(1), default=100, help="default: 100")
+    edge.add_argument("--frames", type=whole(64), default=2000, help="default: 2000")
+    edge.add_argument("--updates", type=whole(1), default=100, help="default: 100")
     cloud = commands.add_parser("cloud", help="SAR steps on batches of 64, and a group's memory")
-    cloud.add_argument("--steps", type=command.whole(1), default=3, help="default: %(default)s")
+    cloud.add_argument("--steps", type=whole(1), default=3, help="default: %(default)s")
     cloud.add_argument("--images", type=Path, metavar="DIR", help="default: crops of three photos")
     link = commands.add_parser("link", help="bytes and accuracy on the yardstick")
-    link.add_argument("--frames", type=command.whole(64), help="in each segment; default: all")
-    link.add_argument(
-        "--upload-fraction", type=command.fraction, default=0.07, help="default: 0.07"
-    )
+    link.add_argument("--frames", type=whole(64), help="in each segment; default: all")
+    link.add_argument("--upload-fraction", type=fraction, default=0.07, help="default: 0.07")
     for part in (edge, link):
         part.add_argument("--images", type=Path, required=True, metavar="DIR", help="varied photos")
     for part in (cloud, link):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_edge.settings import Settings
+from edgetta_shared.cli.options import non_negative, option, positive
 from edgetta_shared.errors import EdgettaError
 
 ARM_HELP = (
@@ -17,10 +18,10 @@ ARM_HELP = (
 class Timing:
     """How long things take on the virtual clock. The defaults are ResNet-18's on two cores."""
 
-    fps: float = 30.0
-    link_delay_s: float = 0.02
-    link_kbps: float | None = None
-    step_s: float = 0.6
+    fps: float = option(30.0, "frames a second", positive)
+    link_delay_s: float = option(0.02, "each way", non_negative)
+    link_kbps: float | None = option(None, "each way; default: no limit", positive)
+    step_s: float = option(0.6, "the virtual time of a learning step", non_negative)
     build_s: float = 0.05
     review_s: float = 0.6
 
@@ -39,8 +40,8 @@ class Arm:
         arm = cls(text, "offline" if method == "offline" else "split")
         choice: dict[str, Any] = {} if method == "offline" else {"name": method}
         settings: dict[str, Any] = {}
-        for option in options:
-            match option.split("=", 1):
+        for part in options:
+            match part.split("=", 1):
                 case ["central"] if method != "offline":
                     arm = replace(arm, place="central")
                 case ["upload", value] if value.replace(".", "", 1).isdecimal():
@@ -56,7 +57,7 @@ class Arm:
                 case [("no-gate" | "no-sharpness") as key]:
                     choice[key.removeprefix("no-")] = False
                 case _:
-                    raise EdgettaError(f"cannot read {option!r} in {text!r}; an arm is {ARM_HELP}")
+                    raise EdgettaError(f"cannot read {part!r} in {text!r}; an arm is {ARM_HELP}")
         if arm.place == "central" and settings:
             raise EdgettaError(f"{text!r} is central, so it has no device to take those options")
         return replace(arm, choice=MethodChoice(**choice), settings=Settings(**settings))

@@ -11,7 +11,8 @@ from dataclasses import fields
 from pathlib import Path
 
 from edgetta_edge.results import Diagnostics
-from edgetta_shared.cli.options import PREFIX
+from edgetta_shared.cli.options import as_flags
+from edgetta_shared.cli.parser import PREFIX
 from edgetta_shared.errors import EdgettaError
 from edgetta_sim.progress import progress
 from edgetta_sim.runners.arms import Arm
@@ -61,7 +62,7 @@ def run_processes(
     arm: Arm, stream: Stream, bundle: Path, fps: float, server_options: Sequence[str], logs: Path
 ) -> Trace:
     """The logs go beside `logs`, under its name."""
-    choice, settings = arm.choice, arm.settings
+    choice = arm.choice
     if arm.place == "central" or not (choice.gate and choice.sharpness):
         raise EdgettaError(f"{arm.name} exists on the virtual clock only; leave out --processes")
     with ExitStack() as stack:
@@ -70,18 +71,11 @@ def run_processes(
             (scratch / f"{index:07}.jpg").write_bytes(image)
         summary = scratch / "summary.json"
         arguments = ["run", "--source", scratch, "--fps", fps, "--summary", summary]
-        arguments += ["--upload-fraction", settings.upload_fraction, "--share", settings.share]
-        arguments += ["--diagnostics", *(["--flip-average"] if settings.flip_average else [])]
-        arguments += ["--precision", settings.precision]
-        arguments += [] if settings.class_prior else ["--no-class-prior"]
-        arguments += ["--max-kbps", settings.max_kbps] if settings.max_kbps else []
-        arguments += ["--max-daily-mb", settings.max_daily_mb] if settings.max_daily_mb else []
+        arguments += ["--diagnostics", *as_flags(arm.settings)]
         if arm.place == "offline":
             arguments += ["--bundle", bundle]
         else:
-            options = [*server_options, "--method", choice.name, "--reset", choice.reset]
-            options += ["--teacher", choice.teacher] if choice.teacher else []
-            options += ["--check-set", str(choice.check_set)] if choice.check_set else []
+            options = [*server_options, *as_flags(choice)]
             address = stack.enter_context(serving(bundle, options, logs.with_suffix(".server.log")))
             arguments += ["--server", address]
         device = stack.enter_context(

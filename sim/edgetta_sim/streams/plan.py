@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from edgetta_shared.cli.options import non_negative, option, whole
+
 SCENARIOS = {
     "yardstick": "one shuffled pass each of gaussian_noise, fog, defocus_blur and pixelate",
     "continual": "one shuffled pass of each of ImageNet-C's 15 corruptions",
@@ -20,12 +22,18 @@ SCENARIOS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    scenario: str
-    corruptions: tuple[str, ...] | None = None
-    """In place of the scenario's own."""
-    severity: int = 5
-    frames: int | None = None
-    """In each segment. By default, every image once."""
-    visits: int = 3
-    weight_noise: float = 0.1
-    seed: int = 0
+    scenario: str = option(
+        "yardstick",
+        "; ".join(f"{name}: {text}" for name, text in SCENARIOS.items()).replace("%", "%%"),
+        str,
+        "NAME",
+        choices=SCENARIOS,
+    )
+    corruptions: tuple[str, ...] | None = option(
+        None, "in place of the scenario's own", str, "NAME", nargs="+"
+    )
+    severity: int = option(5, "from 1 to 5", whole(1, 5))
+    frames: int | None = option(None, "in each segment; default: every image once", whole(1))
+    visits: int = option(3, "to each corruption, in recurring", whole(1))
+    weight_noise: float = option(0.1, "its size, in noisy-source", non_negative)
+    seed: int = option(0, "of the stream and the learner", whole(0))
