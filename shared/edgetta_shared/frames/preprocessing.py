@@ -14,6 +14,7 @@ from PIL import Image
 from edgetta_shared.arrays import Pixels
 from edgetta_shared.errors import FrameError
 from edgetta_shared.frames import images
+from edgetta_shared.frames.bare_jpeg import is_bare_jpeg
 from edgetta_shared.signals.condition import MIN_SIDE
 
 MAX_SIDE = 1024
@@ -28,11 +29,11 @@ class Frame:
     pixels: Pixels
     """At the model's size."""
     original: bytes | None = None
-    """The JPEG that gave these pixels, where it is small and holds nothing but the picture."""
+    """The file that gave these pixels, where it is small and was neither resized nor cropped."""
 
     def encode(self) -> bytes:
         """Never lossy: compressing a noisy frame again would change the shift being learned."""
-        if self.original is not None:
+        if self.original is not None and is_bare_jpeg(self.original):
             return self.original
         buffer = io.BytesIO()
         Image.fromarray(self.pixels).save(buffer, "WEBP", lossless=True, method=0, quality=0)
@@ -70,7 +71,7 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return Frame(self._fit(image))
 
     def sample_pixels(self, encoded: bytes) -> Pixels:
-        """The inverse of `Frame.encode`."""
+        """The inverse of `Frame.encode`. A 0.1.0 device may send a JPEG of another size."""
         # The header is read here, since merely opening a WebP allocates the size that it claims.
         sides = (self.width - 1 | (self.height - 1) << 14).to_bytes(4, "little")
         is_webp = encoded[8:16] == b"WEBPVP8L" and encoded[21:25] == sides
@@ -82,13 +83,13 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def _decode(self, data: bytes) -> Frame:
         image = images.open_image(data)
-        reusable = (
-            image.width * image.height <= MAX_SAMPLE_PIXELS
-            # A lossless copy takes up to about half of the raw size, or 1 KiB if that is small.
-            and len(data) <= self.width * self.height * 3 // 2 + 1024
-            and _is_bare_jpeg(image, data)
-        )
+        # A lossless copy takes up to about half of the raw size, or 1 KiB if that is small.
+        is_small = len(data) <= self.width * self.height * 3 // 2 + 1024
+        reusable = is_small and self._takes_whole(image)
         return Frame(self._fit(self._drafted(image)), data if reusable else None)
+
+    def _takes_whole(self, image: Image.Image) -> bool:
+        return image.size == (self.width, self.height) and self.crop_fraction == 1
 
     def _drafted(self, image: Image.Image) -> Image.Image:
         """Let a large JPEG decode at a half, a quarter or an eighth of its size."""
@@ -98,7 +99,7 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def _fit(self, image: Image.Image) -> Pixels:
         image = images.plain_rgb(image)
-        if image.size == (self.width, self.height) and self.crop_fraction == 1:
+        if self._takes_whole(image):
             return np.asarray(image)
         scale = min(image.width / self.width, image.height / self.height) * self.crop_fraction
         left = max(0.0, (image.width - self.width * scale) / 2)
@@ -121,14 +122,3 @@ def _from_array(array: Pixels, order: str) -> Image.Image:
         return Image.fromarray(array)
     mode, raw = ("RGB", "BGR") if array.shape[2] == 3 else ("RGBA", "BGRA")
     return Image.frombytes(mode, array.shape[1::-1], np.ascontiguousarray(array).data, "raw", raw)
-
-
-def _is_bare_jpeg(image: Image.Image, data: bytes) -> bool:
-    """No EXIF, comment, thumbnail or trailer: any of them could carry private data."""
-    segments: list[tuple[str, bytes]] = getattr(image, "applist", [])
-    jfif_header_bytes = 14
-    return (
-        image.format == "JPEG"
-        and all(name == "APP0" and len(body) <= jfif_header_bytes for name, body in segments)
-        and data.find(b"\xff\xd9") == len(data) - 2
-    )

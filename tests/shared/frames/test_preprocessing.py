@@ -1,5 +1,6 @@
 import copy
 import io
+import re
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ from PIL import Image
 from edgetta_shared.errors import EdgettaError, FrameError
 from edgetta_shared.frames.images import list_images
 from edgetta_shared.frames.pictures import random_pictures
-from edgetta_shared.frames.preprocessing import Preprocessing
+from edgetta_shared.frames.preprocessing import Frame, Preprocessing
 
 FIT = Preprocessing(32, 32, 0.875, "bilinear", (0.5,) * 3, (0.5,) * 3)
+WHOLE = copy.replace(FIT, crop_fraction=1)
 
 
 def saved(image, kind, **options):
@@ -37,7 +39,7 @@ def test_the_crop_keeps_the_middle():
     assert (FIT.frame(pixels).pixels == 200).all()
 
 
-@pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "WEBP"])
+@pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "WEBP", "PPM"])
 def test_formats_give_the_same_pixels(photo, kind):
     assert gap(saved(photo, kind, lossless=True), photo) == 0
 
@@ -60,6 +62,38 @@ def test_other_modes_give_the_plain_picture(photo):
     assert gap(saved(photo.convert("RGBA"), "PNG"), photo) == 0
     assert gap(saved(photo.convert("CMYK"), "TIFF"), photo) == 0
     assert gap(saved(photo.quantize(), "PNG"), photo.quantize().convert("RGB")) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "scale"),
+    [
+        ("TIFF", "f4", 1 / 255),
+        ("TIFF", "f4", 1),
+        ("TIFF", "i4", 1),
+        ("TIFF", "i4", 257),
+        ("TIFF", "u2", 257),
+        ("PPM", "u2", 257),
+    ],
+)
+def test_deep_grey_gives_the_plain_picture(photo, kind, dtype, scale):
+    grey = photo.convert("L")
+    assert gap(saved(Image.fromarray(np.asarray(grey, dtype) * scale), kind), grey) == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [("f4", -1, 1), ("f4", 18.5, 36.6), ("f4", 0, np.nan), ("i4", 0, 4095), ("i4", 0, 2**30)],
+)
+def test_deep_grey_on_an_unknown_scale_is_refused_with_its_range(dtype, low, high):
+    data = saved(Image.fromarray(np.array([[low, high]], dtype)), "TIFF")
+    with pytest.raises(FrameError, match=re.escape(f"to {high:g}, which does not say")):
+        FIT.frame(data)
+
+
+def test_a_tiff_of_32_bit_colour_is_refused_by_name(photo):
+    data = saved(photo, "TIFF").replace(b"\x08\0" * 3, b"\x20\0" * 3, 1)
+    with pytest.raises(FrameError, match="32-bit colour"):
+        FIT.frame(data)
 
 
 @pytest.mark.parametrize("size", [(32, 32), (40, 36), (640, 480), (1, 1)])
@@ -87,21 +121,65 @@ def test_a_sample_of_another_kind_or_size_is_refused_unopened(photo, monkeypatch
             FIT.sample_pixels(sample)
 
 
-def test_a_small_bare_jpeg_is_sent_as_it_is(photo):
-    data = saved(photo.resize((32, 32)), "JPEG")
-    assert FIT.frame(data).encode() == data
+@pytest.mark.parametrize(
+    ("mode", "options"), [("RGB", {}), ("RGB", {"quality": 90, "subsampling": 0}), ("L", {})]
+)
+def test_a_bare_jpeg_of_the_models_size_is_sent_as_it_is(photo, mode, options):
+    data = saved(photo.resize((32, 32)).convert(mode), "JPEG", **options)
+    assert WHOLE.frame(data).encode() == data
 
 
-def test_no_metadata_is_uploaded(photo):
-    small, exif = photo.resize((32, 32)), Image.Exif()
-    exif[0x010F] = "secret"
-    for data in (
-        saved(small, "JPEG", exif=exif),
-        saved(small, "JPEG", comment="secret"),
-        saved(small, "JPEG") + b"secret\xff\xd9",
-    ):
-        assert b"secret" in data
-        assert b"secret" not in FIT.frame(data).encode()
+@pytest.mark.parametrize(
+    ("fit", "size"),
+    [
+        (FIT, (32, 32)),
+        (WHOLE, (64, 32)),
+        (WHOLE, (48, 48)),
+        (copy.replace(WHOLE, height=24, width=24), (24, 24)),
+    ],
+    ids=["cropped", "wider", "larger", "blocks overhang"],
+)
+def test_a_jpeg_with_more_pixels_than_the_model_saw_stays_but_is_still_taken(photo, fit, size):
+    data = saved(photo.resize(size), "JPEG")
+    frame = fit.frame(data)
+    assert frame.encode() == Frame(frame.pixels).encode()
+    assert np.array_equal(fit.sample_pixels(data), frame.pixels)
+
+
+def segment(marker, body):
+    return bytes([0xFF, marker]) + (len(body) + 2).to_bytes(2) + body
+
+
+def before(marker, extra):
+    return lambda data: (extra + marker).join(data.rsplit(marker, 1))
+
+
+SCAN, END = b"\xff\xda", b"\xff\xd9"
+EXTRAS = {
+    "exif": before(SCAN, segment(0xE1, b"Exif\0\0secret")),
+    "comment": before(SCAN, segment(0xFE, b"secret")),
+    "second APP0": before(SCAN, segment(0xE0, b"secret")),
+    "bytes between segments": before(SCAN, b"secret"),
+    "unused quantisation table": before(SCAN, segment(0xDB, b"\3" + b"secret".ljust(64))),
+    "replaced table": before(b"\xff\xdb", segment(0xDB, b"\1" + b"secret".ljust(64))),
+    "unused Huffman table": before(SCAN, segment(0xC4, b"\x13\0\0\6" + bytes(13) + b"secret")),
+    "comment after the scan": before(END, segment(0xFE, b"secret")),
+    "APP1 after the scan": before(END, segment(0xE1, b"secret")),
+    "padding after the scan": before(END, b"secret"),
+    "trailer": lambda data: data + b"secret",
+    "trailer with an end": lambda data: data + b"secret" + END,
+}
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("extra", EXTRAS)
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+def test_nothing_but_the_picture_is_uploaded(photo, extra, progressive):
+    bare = saved(photo.resize((32, 32)), "JPEG", progressive=progressive)
+    data = EXTRAS[extra](bare)
+    sample = WHOLE.frame(data).encode()
+    assert b"secret" in data and b"secret" not in sample
+    assert np.array_equal(WHOLE.sample_pixels(sample), WHOLE.frame(bare).pixels)
 
 
 def test_a_huge_image_is_refused_before_it_is_decoded():
@@ -115,7 +193,11 @@ def test_what_is_not_an_image_is_named(bad):
         FIT.frame(bad)
 
 
-@given(st.sampled_from(["JPEG", "PNG", "WEBP", "BMP", "TIFF"]), st.integers(0, 400), st.binary())
+@given(
+    st.sampled_from(["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF"]),
+    st.integers(0, 400),
+    st.binary(),
+)
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_file_gives_a_frame_or_a_frame_error(kind, at, junk):
     data = saved(Image.fromarray(random_pictures(1, 24, 24)[0]), kind)
@@ -134,3 +216,30 @@ def test_folders_are_read_in_name_order_without_stray_files(tmp_path):
     assert list_images(tmp_path) == [tmp_path / "a/z.png", tmp_path / "b.JPG"]
     with pytest.raises(EdgettaError, match="not a folder"):
         list_images(tmp_path / "missing")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["shot.jpg", "shot1.jpg", "shot2.jpg", "shot10.jpg"],
+        ["day2/9.png", "day2/10.png", "day10/1.png"],
+        ["0009.jpg", "0010.jpg", "2026-01-31_23.59.jpg", "2026-02-01_00.00.jpg"],
+    ],
+)
+def test_numbers_in_names_are_in_their_order(tmp_path, names):
+    for name in reversed(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert list_images(tmp_path) == [tmp_path / name for name in names]
+
+
+def test_a_folders_files_are_read_or_named(photo, tmp_path, caplog):
+    grey, read = photo.convert("L"), [tmp_path / name for name in ("a.gif", "b.avif", "c.pgm")]
+    for path in read:
+        grey.save(path, quality=100)
+    for name in ("d.HEIC", "e.cr2", "frame7", "notes.txt", "Thumbs.db"):
+        (tmp_path / name).touch()
+    assert list_images(tmp_path) == read
+    assert max(gap(path, grey) for path in read) <= 2
+    (message,) = caplog.messages
+    assert re.search(r"left out 3 .*d\.HEIC, .*e\.cr2, .*frame7$", message)
