@@ -13,6 +13,7 @@ from unicodedata import normalize
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.files import read_text
 from edgetta_shared.frames.images import is_image, list_images
+from edgetta_shared.paths import is_folder
 
 _FILE_COLUMNS = ("file", "filename", "file name", "path", "image")
 _LABEL_COLUMNS = ("class index", "label", "class", "class name")
@@ -31,7 +32,7 @@ def read_dataset(source: Path, classes: Sequence[str]) -> list[Item]:
     A table, or a folder's `labels.csv`, gives one item for each row, in the order of its rows.
     """
     index = _ClassIndex(classes)
-    if source.suffix.lower() == ".csv" and not source.is_dir():
+    if source.suffix.lower() == ".csv" and not is_folder(source):
         return _from_table(source, index)
     for table in source.glob("labels.csv", case_sensitive=False):
         return _from_table(table, index)

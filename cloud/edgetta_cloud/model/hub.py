@@ -6,14 +6,15 @@ import huggingface_hub
 import timm
 
 from edgetta_shared.errors import EdgettaError, first_line
+from edgetta_shared.paths import is_file, is_folder
 
 
 def model_file(name: str, file: str) -> Path:
-    if Path(name).is_dir():
-        if not Path(name, file).is_file():
+    if is_folder(Path(name)):
+        if not is_file(Path(name, file)):
             raise EdgettaError(f"the model folder {name} has no {file}")
         return Path(name, file)
-    if name.startswith((".", "/", "~")) or Path(name).exists():
+    if name.startswith((".", "/", "~")) or is_file(Path(name)):
         raise EdgettaError(
             f"{name} is not a model: give a hub name, a model's folder, a .onnx file, "
             "torchvision:NAME or module:factory"

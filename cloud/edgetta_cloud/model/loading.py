@@ -20,6 +20,7 @@ from edgetta_cloud.model.loaded_model import LoadedModel, LogOf, read_json
 from edgetta_cloud.model.onnx.onnx_model import OnnxModel
 from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.model.bundle import MODEL_CONFIG, ORIGINAL_GRAPH, TORCH_WEIGHTS, Bundle
+from edgetta_shared.paths import is_file, is_folder
 
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _TORCHVISION = ("torchvision:", "torchvision.models:")
@@ -28,7 +29,7 @@ _TORCHVISION = ("torchvision:", "torchvision.models:")
 def load_model(
     name: str, weights: Path | None = None, input_size: tuple[int, int] | None = None
 ) -> LoadedModel:
-    if name.lower().endswith(".onnx") and not Path(name).is_dir():
+    if name.lower().endswith(".onnx") and not is_folder(Path(name)):
         if weights:
             raise EdgettaError("a .onnx file holds its own weights; leave out --weights")
         return _from_onnx(Path(name), input_size)
@@ -161,7 +162,7 @@ def _call_factory(name: str) -> nn.Module:
 
 def _weight_shapes(path: Path) -> dict[str, list[int]]:
     """From the file's header alone."""
-    if not path.is_file():
+    if not is_file(path):
         raise EdgettaError(f"the weights file {path} does not exist")
     try:
         with safetensors.safe_open(path, "pt") as file:

@@ -13,6 +13,7 @@ from edgetta_shared.arrays import Floats
 from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.frames.preprocessing import Preprocessing
 from edgetta_shared.model.norms import Layout, NormLayer, Statistics
+from edgetta_shared.paths import is_file
 
 FORMAT = 1
 
@@ -111,7 +112,7 @@ class Bundle:
     @classmethod
     def open(cls, folder: Path, files: tuple[str, ...] = DEVICE_FILES) -> Bundle:
         """Read a bundle, and check those of `files` that it should have against their hashes."""
-        if not (folder / MANIFEST).is_file():
+        if not is_file(folder / MANIFEST):
             raise EdgettaError(
                 f"{folder} is not a bundle: it has no {MANIFEST}. "
                 "Make one with `edgetta-cloud prepare`"
@@ -119,7 +120,7 @@ class Bundle:
         manifest = Manifest.decode((folder / MANIFEST).read_bytes())
         for name in files:
             path, expected = folder / name, manifest.files.get(name)
-            if expected and not path.is_file():
+            if expected and not is_file(path):
                 raise EdgettaError(f"the bundle is incomplete: {path} is missing")
             if expected and FileEntry.of(path) != expected:
                 raise EdgettaError(f"the bundle is damaged: {path} does not match its checksum")

@@ -57,7 +57,7 @@ def test_a_wrong_table_names_the_line(tmp_path, text, message):
     ("names", "classes", "expected"),
     [
         (["cat/a.jpg", "sea_lion/a.jpg"], CLASSES, [0, 1]),
-        (["10/a.jpg", "2/a.jpg"], list(map(str, range(11))), [10, 2]),
+        (["10/a.jpg", "2/a.jpg"], list(map(str, range(11))), [2, 10]),
         (["ant/a.jpg", "bee/a.jpg"], ["0", "1"], [0, 1]),
         (["n01443537/a.jpg"], list(map(str, range(1000))), [1]),
         (["a.jpg", "b.jpg"], CLASSES, [None, None]),

@@ -11,6 +11,7 @@ from torch import nn
 from edgetta_cloud.model.onnx.graph_builder import copy_of, session_of
 from edgetta_cloud.model.onnx.onnx_model import is_channel_last
 from edgetta_shared.errors import EdgettaError, first_line
+from edgetta_shared.paths import is_file
 from edgetta_shared.signals.entropy import relative_error
 
 _DEFAULT_SIDE = 224
@@ -19,7 +20,7 @@ _MOST_FOLDED_VALUES = 2**26
 
 def read_onnx(path: Path, size: tuple[int, int] | None) -> onnx.ModelProto:
     """The graph for one frame, with all that does not depend on the pixels worked out."""
-    if not path.is_file():
+    if not is_file(path):
         raise EdgettaError(f"the model file {path} does not exist")
     try:
         model = onnx.load(path, format="protobuf")
