@@ -26,14 +26,14 @@ def digits(items):
     return [(np.array(Image.open(item.path).convert("RGB")), item.label) for item in items[::30]]
 
 
-def write_video(path, pictures, rotation=0):
+def write_video(path, pictures, rotation=0, mirrored=False):
     with av.open(path, "w") as container:
         stream = container.add_stream("mpeg2video" if path.suffix == ".ts" else "mpeg4", rate=25)
         codec = stream.codec_context
         codec.height, codec.width = pictures[0].shape[:2]
         codec.bit_rate = 2_000_000
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture.copy(), "rgb24")))
         container.mux(stream.encode())
@@ -65,6 +65,24 @@ def test_a_video_file_plays_through_the_right_way_up(bundle, digits, tmp_path, r
         np.mean([row["class_index"] == label for row, (_, label) in zip(rows, digits, strict=True)])
         > 0.85
     )
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+def test_a_video_in_any_orientation_plays_as_shown(photo, tmp_path, rotation, mirrored):
+    shown = np.array(photo)
+    stored = np.rot90(shown[:, ::-1] if mirrored else shown, -rotation // 90)
+    video = write_video(tmp_path / "v.mp4", [stored] * 2, rotation, mirrored)
+    with open_source(str(video), False, Drops()) as frames:
+        found = np.array([pixels[..., ::-1] for _, pixels in frames], int)
+    assert len(found) == 2 and np.abs(found - shown).mean() < 8
+
+
+def test_an_animated_gif_plays_as_a_video_and_a_still_one_as_an_image(photo, tmp_path):
+    for more, names in (([], ["a.gif"]), ([photo.rotate(180)], ["a.gif#0", "a.gif#1"])):
+        photo.save(tmp_path / "a.gif", append_images=more)
+        with open_source(str(tmp_path / "a.gif"), False, Drops()) as frames:
+            assert [name for name, _ in frames] == names
 
 
 def test_a_file_that_is_no_video_gets_one_line(bundle, tmp_path):
@@ -120,25 +138,18 @@ def test_an_imagezmq_sender_and_its_receiver_may_each_restart(bundle, digits, it
 
 def test_a_slow_subscriber_gets_the_newest_frame_in_rgb_and_counts_the_rest(bundle, photo):
     drops, bgr = Drops(), np.array(photo)[..., ::-1].copy()
-    with imagezmq.ImageSender("tcp://127.0.0.1:*", REQ_REP=False) as sender:
-        url = sender.zmq_socket.getsockopt_string(zmq.LAST_ENDPOINT)
-        with open_source(f"sub+{url}", False, drops) as frames:
-            joined = threading.Event()
-
-            def greet():
-                while not joined.wait(0.05):
-                    sender.send_image("hello", bgr)
-
-            (greeter := threading.Thread(target=greet)).start()
-            next(frames), joined.set(), greeter.join()
-            for index in range(50):
-                sender.send_image(str(index), bgr)
-            taken = [next(frames)]
-            while taken[-1][0] != "49":
-                taken.append(next(frames))
-    assert len(taken) + drops.frames >= 50 > len(taken)
+    with zmq.Context() as context, context.socket(zmq.XPUB) as sender:
+        url = f"sub+tcp://127.0.0.1:{sender.bind_to_random_port('tcp://127.0.0.1')}"
+        with open_source(url, False, drops) as frames:
+            sender.recv()  # the subscription
+            for index in range(900):  # more than the buffers on the way can hold
+                sender.send_json({"msg": index, "dtype": "uint8", "shape": bgr.shape}, zmq.SNDMORE)
+                sender.send(bgr)
+            wait_for(lambda: drops.frames == 899)  # while the reader is busy
+            name, pixels = next(frames)
     frame = bundle.manifest.preprocessing.frame
-    assert np.array_equal(frame(taken[-1][1], "bgr").pixels, frame(photo).pixels)
+    assert name == "899"
+    assert np.array_equal(frame(pixels, "bgr").pixels, frame(photo).pixels)
 
 
 def test_answers_are_published_and_counted_in_the_metrics(bundle, noisy_folder, tmp_path):

@@ -2,8 +2,10 @@
 
 import contextlib
 import logging
+import threading
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,6 +13,7 @@ import numpy as np
 import zmq
 
 from edgetta_edge.sources.base import POLL_S, Drops, Named
+from edgetta_edge.sources.newest import newest
 from edgetta_edge.sources.sockets import bind, open_socket
 from edgetta_shared.errors import FrameError
 
@@ -19,7 +22,6 @@ log = logging.getLogger("edgetta.source")
 type Socket = zmq.Socket[bytes]
 
 _QUEUED = 64
-_MOST_DRAINED = 10_000
 _POLL_MS = int(1000 * POLL_S)
 _STUCK_AFTER_S = 1.0
 
@@ -54,7 +56,9 @@ def receiving(source: str, insecure: bool, drops: Drops) -> Iterator[Iterator[Na
             socket.subscribe(b"")
             socket.connect(url)
             log.info("waiting for frames from %s", url)
-            yield _publications(socket, drops)
+            # ZeroMQ's own CONFLATE cannot keep a two-part message.
+            with newest(partial(_publications, socket), drops) as messages:
+                yield (frame for parts in messages for frame in _decoded(parts))
 
 
 class _Replier:
@@ -103,16 +107,10 @@ def _requests(socket: Socket, replier: _Replier) -> Iterator[Named]:
         replier.free_the_stuck()
 
 
-def _publications(socket: Socket, drops: Drops) -> Iterator[Named]:
-    """Only the newest of those that wait. ZeroMQ's own CONFLATE cannot keep a two-part message."""
-    while True:
+def _publications(socket: Socket, closing: threading.Event) -> Iterator[list[bytes]]:
+    while not closing.is_set():
         if socket.poll(_POLL_MS):
-            parts = socket.recv_multipart()
-            for _ in range(_MOST_DRAINED):
-                if not socket.poll(0):
-                    break
-                parts, drops.frames = socket.recv_multipart(), drops.frames + 1
-            yield from _decoded(parts)
+            yield socket.recv_multipart()
 
 
 def _decoded(parts: list[bytes]) -> Iterator[Named]:

@@ -6,13 +6,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import SideDataContainer
 
-from edgetta_edge.sources.base import POLL_S, Drops, Named
+from edgetta_edge.sources.base import Drops, Named
+from edgetta_edge.sources.newest import newest
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.frames.images import MAX_PIXELS
 from edgetta_shared.frames.preprocessing import ImageLike
@@ -37,64 +40,43 @@ def playing(path: Path) -> Iterator[Iterator[Named]]:
         yield ((f"{path.name}#{index}", _upright(frame)) for index, frame in frames)
 
 
-class Camera:
-    """The newest frame of a live stream, which a thread reads and, when it breaks, opens again."""
+@contextmanager
+def watching(source: str, drops: Drops) -> Iterator[Iterator[Named]]:
+    """The newest frame of a live stream, which is opened again when it breaks."""
+    # A camera's password is in its URL, before the host or in the query.
+    name = re.sub(r"//.*@", "//", source).partition("?")[0]
+    with newest(partial(_live, source, name), drops) as frames:
+        yield ((name, _upright(frame)) for frame in frames)
 
-    def __init__(self, source: str, drops: Drops) -> None:
-        self._source, self._drops = source, drops
-        # A camera's password is in its URL, before the host or in the query.
-        self._name = re.sub(r"//.*@", "//", source).partition("?")[0]
-        self._newest: av.VideoFrame | None = None
-        self._changed, self._closing = threading.Condition(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="edgetta-camera", daemon=True)
-        self._thread.start()
 
-    def __iter__(self) -> Iterator[Named]:
-        while self._thread.is_alive():
-            with self._changed:
-                self._changed.wait_for(lambda: self._newest is not None, POLL_S)
-                frame, self._newest = self._newest, None
-            if frame is not None:
-                yield self._name, _upright(frame)
-        raise EdgettaError(f"cannot read {self._name}")
+def _live(source: str, name: str, closing: threading.Event) -> Iterator[av.VideoFrame]:
+    complaint = ""
+    while not closing.is_set():
+        reason = "the stream has ended"
+        try:
+            with _open_camera(source) as container:
+                for frame in _decoded(container, name):
+                    if closing.is_set():
+                        return
+                    complaint = ""
+                    yield frame
+        except av.FFmpegError as error:
+            reason = str(error.strerror)
+        if reason != complaint:
+            log.warning("no frames from %s (%s); retrying", name, reason)
+        complaint = reason
+        closing.wait(_RETRY_S)
 
-    def close(self) -> None:
-        self._closing.set()
-        self._thread.join(_TIMEOUT_S)
 
-    def _run(self) -> None:
-        complaint = ""
-        while not self._closing.is_set():
-            reason = "the stream has ended"
-            try:
-                with self._open() as container:
-                    for frame in _decoded(container, self._name):
-                        if self._closing.is_set():
-                            return
-                        complaint = ""
-                        self._offer(frame)
-            except av.FFmpegError as error:
-                reason = str(error.strerror)
-            if reason != complaint:
-                log.warning("no frames from %s (%s); retrying", self._name, reason)
-            complaint = reason
-            self._closing.wait(_RETRY_S)
-
-    def _offer(self, frame: av.VideoFrame) -> None:
-        with self._changed:
-            self._drops.frames += self._newest is not None
-            self._newest = frame
-            self._changed.notify()
-
-    def _open(self) -> InputContainer:
-        if self._source.startswith("rtsp"):
-            return av.open(self._source, options={"rtsp_transport": "tcp"}, timeout=_TIMEOUT_S)
-        name = self._source.removeprefix("webcam:")
-        if sys.platform == "darwin":
-            return av.open(name, format="avfoundation", options={"framerate": "30"})
-        if sys.platform == "win32":
-            return av.open(f"video={name}", format="dshow")
-        return av.open(f"/dev/video{name}" if name.isdecimal() else name, format="v4l2")
+def _open_camera(source: str) -> InputContainer:
+    if source.startswith("rtsp"):
+        return av.open(source, options={"rtsp_transport": "tcp"}, timeout=_TIMEOUT_S)
+    name = source.removeprefix("webcam:")
+    if sys.platform == "darwin":
+        return av.open(name, format="avfoundation", options={"framerate": "30"})
+    if sys.platform == "win32":
+        return av.open(f"video={name}", format="dshow")
+    return av.open(f"/dev/video{name}" if name.isdecimal() else name, format="v4l2")
 
 
 def _decoded(container: InputContainer, name: str) -> Iterator[av.VideoFrame]:
@@ -113,6 +95,13 @@ def _decoded(container: InputContainer, name: str) -> Iterator[av.VideoFrame]:
 
 
 def _upright(frame: av.VideoFrame) -> ImageLike:
-    """A phone stores its video as the sensor saw it, with a note of how it was held."""
+    """A phone stores its video as the sensor saw it, with a matrix that turns or mirrors it."""
     pixels = frame.to_ndarray(format="bgr24").astype(np.uint8, copy=False)
-    return np.rot90(pixels, round(frame.rotation / 90))
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    if matrix is None:
+        return pixels
+    # The stored point (x, y) is shown at (ax + cy, bx + dy).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        pixels, a, d = pixels.swapaxes(0, 1), c, b
+    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
