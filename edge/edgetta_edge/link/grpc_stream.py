@@ -70,6 +70,7 @@ class GrpcStream:
         while not self._closing.is_set():
             if self._flow.is_exhausted():
                 self._complain("the day's budget of bytes is spent")
+                self._flow.budget.book()
                 self._closing.wait(_REFUSED_RETRY_S)
                 continue
             began_s, status = time.monotonic(), self._converse()
