@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 
 from edgetta_shared.arrays import Floats, Pixels
+from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.model.bundle import ANSWER_GRAPH, INT8_GRAPH, STATISTICS_GRAPH, Bundle
 from edgetta_shared.model.norms import Statistics
 
@@ -33,13 +34,19 @@ class Runtime:
         self, bundle: Bundle, graph: str, options: onnxruntime.SessionOptions
     ) -> onnxruntime.InferenceSession:
         providers = list(dict.fromkeys([self.provider, CPU]))
-        # That optimiser would pool in 8 bits, in a memory order where pooling is 40 times slower.
-        session = onnxruntime.InferenceSession(
-            bundle.folder / graph,
-            options,
-            providers,
-            disabled_optimizers=["QDQPropagationTransformer"],
-        )
+        try:
+            session = onnxruntime.InferenceSession(
+                bundle.folder / graph,
+                options,
+                providers,
+                # It would pool in 8 bits, in a memory order where pooling is 40 times slower.
+                disabled_optimizers=["QDQPropagationTransformer"],
+                enable_fallback=False,  # which prints to stdout, and goes on with the CPU
+            )
+        except RuntimeError as error:
+            raise EdgettaError(f"{self.provider} cannot start: {first_line(error)}") from error
+        if self.provider not in session.get_providers():
+            raise EdgettaError(f"{self.provider} cannot start; install the libraries that it needs")
         bundle.check_unchanged()
         return session
 
