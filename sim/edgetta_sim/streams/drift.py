@@ -12,6 +12,8 @@ from edgetta_sim.streams.corruptions import Corruption
 from edgetta_sim.streams.stream import Shot, Studio
 
 TARGETS = {"drift-easy": 0.4, "drift-medium": 0.2, "drift-hard": 0.0}
+JITTER = 1 / 8
+"""As in CCC, each frame is cropped and mirrored at random, so that none comes twice."""
 
 _STEP = 0.25
 _PROBE_FRAMES = 32
@@ -27,7 +29,8 @@ def drift_path(
 ) -> list[tuple[Corruption, Corruption]]:
     """Severities from `first` alone to `second` alone, with the frozen model near `target`.
 
-    CCC reads the accuracies from a table. Here they are measured, on a few frames.
+    CCC reads the accuracies from a table. Here they are measured, on a few frames that are
+    cropped and mirrored as the stream's will be, since that costs accuracy too.
     """
     probes = [items[index] for index in rng.permutation(len(items))[:_PROBE_FRAMES]]
 
@@ -39,7 +42,8 @@ def drift_path(
         right = []
         for seed, item in enumerate(probes):
             with suppress(FrameError):  # the stream reports it
-                pixels, label = studio.shoot(Shot("", item, pair(severities), seed))
+                shot = Shot("", item, pair(severities), seed, JITTER, flip=True)
+                pixels, label = studio.shoot(shot)
                 right.append(studio.frozen.logits(pixels).argmax() == label)
         return abs(sum(right) / max(1, len(right)) - target)
 

@@ -11,7 +11,7 @@ from edgetta_shared.errors import EdgettaError
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.runtime import AnswerModel, Runtime
 from edgetta_sim.streams.corruptions import COMMON, Corruption
-from edgetta_sim.streams.drift import TARGETS, drift_path
+from edgetta_sim.streams.drift import JITTER, TARGETS, drift_path
 from edgetta_sim.streams.plan import Plan
 from edgetta_sim.streams.stream import MAX_FRAMES, Shot, Stream, Studio
 
@@ -35,7 +35,7 @@ def plan_shots(
 
     def shot(segment: str, item: Item, *applied: Corruption) -> Shot:
         drifts = plan.scenario in TARGETS
-        return Shot(segment, item, applied, int(rng.integers(2**31)), drifts / 8, flip=drifts)
+        return Shot(segment, item, applied, int(rng.integers(2**31)), drifts * JITTER, flip=drifts)
 
     if plan.scenario == "folders":
         return [shot(name, item) for name, dataset in datasets for item in one_pass(dataset)]

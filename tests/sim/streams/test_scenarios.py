@@ -53,7 +53,8 @@ def test_drift_fades_in_small_steps_and_a_lower_target_is_harder(plan, studio):
         frames = map(studio.shoot, shots)
         return np.mean([studio.frozen.logits(pixels).argmax() == label for pixels, label in frames])
 
-    assert frozen_accuracy("drift-hard") < 0.25 < frozen_accuracy("drift-easy") < 0.6
+    assert frozen_accuracy("drift-hard") < 0.25
+    assert 0.3 < frozen_accuracy("drift-easy") < 0.5
 
 
 def test_an_endless_stream_is_refused(plan):
