@@ -12,7 +12,6 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
-from av.sidedata.sidedata import SideDataContainer
 
 from edgetta_edge.sources.base import Drops, Named
 from edgetta_edge.sources.newest import newest
@@ -97,7 +96,7 @@ def _decoded(container: InputContainer, name: str) -> Iterator[av.VideoFrame]:
 def _upright(frame: av.VideoFrame) -> ImageLike:
     """A phone stores its video as the sensor saw it, with a matrix that turns or mirrors it."""
     pixels = frame.to_ndarray(format="bgr24").astype(np.uint8, copy=False)
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return pixels
     # The stored point (x, y) is shown at (ax + cy, bx + dy).

@@ -2,7 +2,6 @@
 
 import io
 
-import numpy as np
 from PIL import Image, JpegImagePlugin
 
 from edgetta_shared.errors import FrameError
@@ -24,7 +23,7 @@ def is_bare_jpeg(data: bytes) -> bool:
                 return False
             # A decoder stops at the last block, so changing a spare last byte changes no pixel.
             changed = _joined(header, scan[:-1] + bytes([scan[-1] ^ 0x80]))
-            return not np.array_equal(image, open_image(changed))
+            return image.tobytes() != open_image(changed).tobytes()
     except FrameError:
         return False
 
