@@ -14,9 +14,6 @@ from edgetta_shared.signals.condition import Condition
 _MAX_VALUE = 1e15
 _MAX_HALF = 6e4
 _MAX_FRAMES = 2**53
-# Half precision keeps 11 bits, so such a mean is rounded by a twentieth of its deviation at most.
-_MOST_DEVIATIONS_IN_HALF = 100
-_LEAST_DEVIATION = 3e-3  # BatchNorm's usual epsilon hides anything smaller
 
 
 def pack(values: Floats, half: bool = True) -> bytes:
@@ -36,13 +33,13 @@ def unpack(what: str, data: bytes, size: int) -> Floats:
 
 
 def pack_moments(moments: Condition | Statistics) -> dict[str, Any]:
-    """What has been unpacked packs to the same values again."""
-    deviation = np.sqrt(moments.variance)
-    room = _MOST_DEVIATIONS_IN_HALF * (deviation + _LEAST_DEVIATION)
-    is_statistics = isinstance(moments, Statistics)
+    """What has been unpacked packs to the same values again.
+
+    Moments go whole: in half precision, their rounding moves a deep model's logits by up to 1%.
+    """
     return {
-        "mean": pack(moments.mean, is_statistics and bool((np.abs(moments.mean) < room).all())),
-        "deviation": pack(deviation, is_statistics),
+        "mean": pack(moments.mean, half=False),
+        "deviation": pack(np.sqrt(moments.variance), half=False),
         "frames": moments.frames,
     }
 

@@ -19,23 +19,19 @@ def adaptation(bundle):
     return Adaptation(CONDITION, bundle.source_theta + 1, bundle.source_statistics, 7, 0.5)
 
 
-def test_snapshots_are_halved_only_where_that_loses_little_and_then_stay_the_same(
-    bundle, adaptation
+@pytest.mark.parametrize(("scale", "theta_bytes"), [(1, 2), (1e6, 4)])
+def test_statistics_go_whole_and_theta_is_halved_where_it_fits(
+    bundle, adaptation, scale, theta_bytes
 ):
-    wire, source = Wire(bundle), adaptation.statistics
-    extreme = Statistics(source.mean + 1234.5678, source.variance / 1e4)
-    for statistics, theta, most_bytes in (
-        (source, adaptation.theta, 0.6 * wire.max_snapshot_bytes),
-        (extreme, adaptation.theta * 1e6, wire.max_snapshot_bytes),
-    ):
-        sent = wire.encode_snapshot(Snapshot(1, 0, Adaptation(CONDITION, theta, statistics)))
-        back = wire.decode_snapshot(sent).adaptation
-        assert sent.ByteSize() <= most_bytes
-        assert np.allclose(back.theta, theta, rtol=1e-3)
-        assert (
-            np.abs(back.statistics.mean - statistics.mean) < 0.05 * statistics.variance**0.5
-        ).all()
-        assert wire.encode_snapshot(Snapshot(1, 0, back)) == sent
+    wire, theta, statistics = Wire(bundle), adaptation.theta * scale, adaptation.statistics
+    sent = wire.encode_snapshot(Snapshot(1, 0, replace(adaptation, theta=theta)))
+    back = wire.decode_snapshot(sent).adaptation
+    assert len(sent.adaptation.theta_change) == theta_bytes * len(theta)
+    assert sent.ByteSize() <= wire.max_snapshot_bytes
+    assert np.allclose(back.theta, theta, rtol=1e-3)
+    assert np.array_equal(back.statistics.mean, statistics.mean)
+    assert np.allclose(back.statistics.variance, statistics.variance, rtol=1e-6, atol=0)
+    assert wire.encode_snapshot(Snapshot(1, 0, back)) == sent
 
 
 def test_a_small_step_is_not_lost_in_the_rounding_of_theta(bundle, adaptation):
