@@ -49,10 +49,17 @@ def test_paths_and_arrays_give_the_same_pixels(photo, tmp_path):
     assert gap(tmp_path / "é x.PNG", photo) == gap(np.asarray(photo), photo) == 0
 
 
-def test_exif_rotation_is_applied(photo):
-    exif = Image.Exif()
+@pytest.mark.parametrize(("kind", "most_gap"), [("PNG", 0), ("TIFF", 0), ("JPEG", 8)])
+def test_exif_rotation_is_applied(photo, kind, most_gap):
+    exif, stored = Image.Exif(), photo.transpose(Image.Transpose.ROTATE_90)
     exif[0x0112] = 6
-    assert gap(saved(photo.transpose(Image.Transpose.ROTATE_90), "PNG", exif=exif), photo) == 0
+    options = {"quality": 100, "subsampling": 0} if kind == "JPEG" else {}
+    assert gap(saved(stored, kind, exif=exif, **options), photo) <= most_gap
+
+
+def test_what_is_transparent_is_white(photo):
+    photo.putalpha(0)
+    assert (FIT.frame(saved(photo, "PNG")).pixels == 255).all()
 
 
 def test_other_modes_give_the_plain_picture(photo):
@@ -127,6 +134,7 @@ def test_a_sample_of_another_kind_or_size_is_refused_unopened(photo, monkeypatch
 def test_a_bare_jpeg_of_the_models_size_is_sent_as_it_is(photo, mode, options):
     data = saved(photo.resize((32, 32)).convert(mode), "JPEG", **options)
     assert WHOLE.frame(data).encode() == data
+    assert np.array_equal(WHOLE.sample_pixels(data), WHOLE.frame(data).pixels)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +192,7 @@ def test_nothing_but_the_picture_is_uploaded(photo, extra, progressive):
 
 def test_a_huge_image_is_refused_before_it_is_decoded():
     with pytest.raises(FrameError, match="the limit is"):
-        FIT.frame(saved(Image.new("1", (9000, 9000)), "PNG"))
+        FIT.frame(saved(Image.new("1", (9000, 9000)), "PNG")[:100])
 
 
 @pytest.mark.parametrize("bad", [np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), None, b""])
