@@ -4,6 +4,9 @@ import os
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+import tempfile
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 from PIL import Image
@@ -21,6 +24,14 @@ from edgetta_sim.streams.stream import Stream, Studio
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def open_folder():
+    """Unlike `tmp_path`, it is open to every user."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o777)
+        yield Path(name)
 
 
 @pytest.fixture(scope="session")

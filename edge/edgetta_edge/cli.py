@@ -16,6 +16,7 @@ from edgetta_shared.cli import command
 from edgetta_shared.cli.options import filled, positive
 from edgetta_shared.cli.parser import Parser
 from edgetta_shared.errors import EdgettaError, FrameError
+from edgetta_shared.files import check_output, write_output
 
 log = logging.getLogger("edgetta.device")
 
@@ -50,8 +51,7 @@ def make_parser() -> Parser:
 
 def _run(options: argparse.Namespace) -> None:
     if options.summary:
-        options.summary.parent.mkdir(parents=True, exist_ok=True)
-        options.summary.open("a").close()  # fail now, and not after the last frame
+        check_output(options.summary)
     drops = Drops()
     with ExitStack() as stack:
         frames = stack.enter_context(open_source(options.source, options.insecure, drops))
@@ -113,4 +113,4 @@ def _answer(
 def _write_summary(path: Path, client: Client, drops: Drops) -> None:
     decisions = [asdict(decision) for decision in client.decisions()]
     totals = asdict(client.summary()) | {"dropped_frames": drops.frames, "decisions": decisions}
-    path.write_text(json.dumps(totals, indent=2) + "\n")
+    write_output(path, f"{json.dumps(totals, indent=2)}\n".encode())

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from edgetta_shared.errors import EdgettaError
@@ -12,18 +13,48 @@ from edgetta_shared.errors import EdgettaError
 PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """The file is its owner's alone, and outlasts a power cut once this returns."""
-    handle, partial = tempfile.mkstemp(PARTIAL, ".", path.parent)
+def write_atomically(path: Path, data: bytes, mode: int | None = 0o600) -> None:
+    """The file outlasts a power cut once this returns. Without a `mode`, the umask decides."""
+    partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL}")
     try:
-        with open(handle, "wb") as file:
+        with open(
+            partial, "xb", opener=lambda name, how: os.open(name, how, mode or 0o666)
+        ) as file:
+            if mode:
+                partial.chmod(mode)
             file.write(data)
             file.flush()
-            os.fsync(handle)
+            os.fsync(file.fileno())
         os.replace(partial, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        Path(partial).unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
     sync(path.parent)
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """Write a file that the user named, with the usual permissions or with those it had."""
+    if not path.exists():
+        write_atomically(path.resolve(), data, None)
+    elif path.is_file():
+        write_atomically(path.resolve(), data, stat.S_IMODE(path.stat().st_mode))
+    else:
+        path.write_bytes(data)  # a pipe or a device, such as /dev/stdout
+
+
+def check_output(path: Path) -> None:
+    """Make the folder of a file that `write_output` will write, and fail now if it could not."""
+    if path.is_dir():
+        raise EdgettaError(f"{path} is a folder; name a file")
+    if path.is_file() or not path.exists():
+        folder = path.resolve().parent
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise EdgettaError(f"cannot write {path} in {folder}: {error.strerror}") from error
 
 
 def sync(path: Path) -> None:

@@ -11,13 +11,14 @@ from pathlib import Path
 import grpc
 import msgspec
 
-from edgetta_cloud.hosting.status import GroupStatus, History, Status
+from edgetta_cloud.hosting.status import DeviceStatus, GroupStatus, History, Status
 from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
 from edgetta_shared.cli.options import whole
 from edgetta_shared.cli.parser import Parser
 from edgetta_shared.cli.tables import aligned
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.files import check_output, write_output
 from edgetta_shared.protocol.credential import Credential
 from edgetta_shared.protocol.fetch import fetch_bundle
 from edgetta_shared.protocol.messages import Decision
@@ -32,6 +33,7 @@ _COMMANDS = {
     "resume": "let a frozen group learn again",
     "reset": "return a group and its devices to the source model",
     "rollback": "return a group and its devices to a stored state",
+    "forget": "delete a group and all that is stored of it",
     "export": "write a group's adapted model as plain ONNX",
 }
 
@@ -43,7 +45,7 @@ def add_commands(parser: Parser) -> None:
         add("group", nargs=many, metavar="GROUP", help="its name, as `status` shows it")
         if action in ("rollback", "export"):
             default = "the newest" if action == "export" else "the one before the newest"
-            text = f"one that `history` lists; default: {default}"
+            text = f"any version that `history` shows; default: {default}"
             add("--version", type=whole(1, 2**63), metavar="N", help=text)
         if action == "export":
             add("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
@@ -70,11 +72,15 @@ def _run(action: str, options: argparse.Namespace) -> None:
     held = options.credential and Credential.read(options.credential, "operator")
     address = options.server or (held and held.server) or DEFAULT_ADDRESS
     endpoint = Endpoint(address, held, options.insecure)
+    if action == "export":
+        check_output(options.out)
     reply = ask(endpoint, action, options.group or "", getattr(options, "version", 0) or 0)
     if action == "export":
         _export(endpoint, reply, options)
     elif options.json:
         print(reply.json)
+    elif action == "forget":
+        print(f"the group {options.group} is forgotten")
     elif action == "history":
         print(_history_text(msgspec.json.decode(reply.json, type=History)))
     else:
@@ -89,7 +95,7 @@ def _export(endpoint: Endpoint, reply: pb.Reply, options: argparse.Namespace) ->
         adaptation = None
         if reply.HasField("snapshot"):
             adaptation = Wire(bundle).decode_snapshot(reply.snapshot).adaptation
-        options.out.write_bytes(plain_onnx(bundle, adaptation))
+        write_output(options.out, plain_onnx(bundle, adaptation))
     version = reply.snapshot.version
     what = f"version {version}" if adaptation else "the source model, as nothing has been learned"
     facts = {"file": str(options.out), "version": version, "adapted": adaptation is not None}
@@ -107,7 +113,7 @@ def _status_text(status: Status) -> str:
     head = ["group", "state", "version", "generation", "conditions", "uploads", "waiting"]
     parts.append(aligned([head, *map(_group_row, status.groups)]))
     devices = [
-        [d.name, g.name, "yes" if d.streams else "no", d.serving, d.version, d.frames]
+        [d.name, g.name, _presence(d), d.serving, d.version, d.frames]
         for g in status.groups
         for d in g.devices
     ]
@@ -117,6 +123,12 @@ def _status_text(status: Status) -> str:
         )
     parts += [_decisions_text(group.decisions[-10:]) for group in status.groups if group.decisions]
     return "\n\n".join(parts)
+
+
+def _presence(device: DeviceStatus) -> str:
+    if device.streams:
+        return "yes"
+    return f"no, last seen {_when(device.last_seen_s)}" if device.last_seen_s else "no"
 
 
 def _group_row(group: GroupStatus) -> list[object]:
@@ -137,7 +149,8 @@ def _history_text(history: History) -> str:
         for state in history.states
     ]
     table = aligned([["stored", "version", "generation", "snapshots"], *rows])
-    return f"{table}\n\n{_decisions_text(history.decisions)}".rstrip()
+    hint = "`rollback --version` takes any version above, of a state or of a snapshot."
+    return f"{table}\n{hint}\n\n{_decisions_text(history.decisions)}".rstrip()
 
 
 def _decisions_text(decisions: Sequence[Decision]) -> str:
