@@ -1,6 +1,8 @@
-# Two GPU learners and two front ends behind one Service. It needs the KubeRay operator, the image
-# of server.Dockerfile, a Secret named ray-token, and a ReadWriteMany claim named edgetta with
-# bundle/ and authority/ in it.
+# Two GPU learners and two front ends behind one Service. It needs:
+# - the KubeRay operator, and a Secret named ray-token;
+# - the image of server.Dockerfile, where the nodes can pull it; put its full name below;
+# - a ReadWriteMany claim named edgetta that the user 1000 can write, with bundle/ and authority/
+#   in it. Leave authority.key out: only `enrol` needs it.
 # Each front end is a pod of the Ray cluster that offers it no resources.
 apiVersion: ray.io/v1
 kind: RayCluster
@@ -13,7 +15,7 @@ spec:
       spec:
         containers:
           - name: head
-            image: edgetta-cloud
+            image: edgetta-cloud:0.1.0
             env: &token
               - {name: RAY_health_check_period_ms, value: "1000"}
               - {name: RAY_AUTH_MODE, value: token}
@@ -27,7 +29,7 @@ spec:
         spec:
           containers:
             - name: learner
-              image: edgetta-cloud
+              image: edgetta-cloud:0.1.0
               env: *token
               resources: {limits: {cpu: 4, memory: 12Gi, nvidia.com/gpu: 1}}
               volumeMounts: [{name: site, mountPath: /site}]
@@ -36,19 +38,25 @@ spec:
       replicas: 2
       rayStartParams: {num-cpus: "0"}
       template:
+        metadata:
+          # Otherwise KubeRay joins the command to its own, and Ray is the pod's main process.
+          annotations: {ray.io/overwrite-container-cmd: "true"}
         spec:
           containers:
             - name: front-end
-              image: edgetta-cloud
+              image: edgetta-cloud:0.1.0
               env: *token
-              # KubeRay starts Ray after this, and then blocks.
+              # Ray goes to the background. `serve` takes the shell's place, and so gets SIGTERM.
               command: [bash, -c]
               args:
                 - >-
-                  (while sleep 5; do edgetta-cloud serve /site/bundle --ray auto --learners 2
-                  --device cuda --state /site/state --authority /site/authority
-                  --listen 0.0.0.0:50051; done &)
+                  ulimit -n 65536;
+                  eval "${KUBERAY_GEN_RAY_START_CMD/ --block / }" &&
+                  exec edgetta-cloud serve /site/bundle --ray auto --learners 2 --device cuda
+                  --state /site/state --authority /site/authority --listen 0.0.0.0:50051
               ports: [{containerPort: 50051}]
+              # Kubernetes' gRPC probe cannot do TLS. The port opens only when `serve` is ready.
+              readinessProbe: {tcpSocket: {port: 50051}, periodSeconds: 2}
               resources: {limits: {cpu: 2, memory: 4Gi}}
               volumeMounts: [{name: site, mountPath: /site}]
           volumes: [{name: site, persistentVolumeClaim: {claimName: edgetta}}]
