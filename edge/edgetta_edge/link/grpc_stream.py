@@ -1,11 +1,14 @@
 """The device's gRPC stream, on threads of its own. It reconnects for as long as it is open."""
 
 import logging
+import queue
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
 import grpc
 
@@ -25,6 +28,8 @@ _FLUSH_TIMEOUT_S = 1.0
 _POLL_S = 0.5
 # With a ping every 2 s, a link that has gone silent is given up within 6 s.
 _FIRST_PATIENCE_S = 4.0
+_NEXT_ATTEMPT_S = 4.0
+_PROBE = "/grpc.health.v1.Health/Check"
 
 
 def retry_waits() -> Iterator[float]:
@@ -48,6 +53,7 @@ class GrpcStream:
         self._endpoint, self._flow = endpoint, flow
         self._hello, self._report, self._on_mismatch = hello, report, on_mismatch
         self._socket: grpc.Channel | None = None
+        self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._patience_s = _FIRST_PATIENCE_S
         self._closing = threading.Event()
         self._complaint = ""
@@ -59,6 +65,7 @@ class GrpcStream:
 
     def close(self) -> None:
         self._closing.set()
+        self._finished.put(None)
         self._flow.wake()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(_FLUSH_TIMEOUT_S)
@@ -83,11 +90,10 @@ class GrpcStream:
     def _converse(self) -> grpc.StatusCode:
         wake, ended = threading.Event(), threading.Event()
         self._flow.wake = wake.set
-        self._flow.begin(self._hello)
-        # A new channel each time, so that no name, address or back-off of gRPC's is left over.
-        socket = self._socket = self._endpoint.channel(self._patience_s)
-        heard_s, before = 0.0, replace(self._flow.traffic)
+        heard_s, before, sockets = 0.0, replace(self._flow.traffic), ExitStack()
         try:
+            socket = self._socket = sockets.enter_context(self._connect())
+            self._flow.begin(self._hello)
             for down in EdgettaStub(socket).Adapt(self._requests(wake, ended)):
                 heard_s = time.monotonic()
                 self._flow.take(down)
@@ -109,8 +115,33 @@ class GrpcStream:
             self._flow.end()
             ended.set()
             wake.set()
-            socket.close()
+            sockets.close()
         return grpc.StatusCode.OK
+
+    def _connect(self) -> grpc.Channel:
+        """The first channel that the server answers on. Raises `RpcError` if one fails first.
+
+        Attempts overlap: one that a silent link swallowed must not hold up the next, and one
+        that is only slow must not be given up. Each has a new channel, so that no name, address
+        or back-off of gRPC's is left over.
+        """
+        attempts: dict[object, grpc.Channel] = {}
+        finished = self._finished = queue.SimpleQueue()
+        try:
+            while not self._closing.is_set():
+                channel = self._endpoint.channel(self._patience_s)
+                ask: Any = channel.unary_unary(_PROBE)
+                attempts[probe := ask.future(b"")] = channel
+                probe.add_done_callback(finished.put)
+                with suppress(queue.Empty):
+                    if first := finished.get(timeout=_NEXT_ATTEMPT_S):
+                        if first.code() is grpc.StatusCode.UNAVAILABLE:
+                            raise first
+                        return attempts.pop(first)
+            raise ValueError("the link is closed")
+        finally:
+            for channel in attempts.values():
+                channel.close()
 
     def _is_thin(self, heard_s: float, before: Traffic) -> bool:
         """Whether the ping was only stuck behind our own uploads, on a link that is alive."""

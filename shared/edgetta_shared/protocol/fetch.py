@@ -75,7 +75,7 @@ def _newest(store: Path) -> Bundle | None:
     for number in sorted(_numbers(store), reverse=True):
         try:
             return Bundle.open(store / str(number))
-        except EdgettaError as error:
+        except (EdgettaError, OSError) as error:
             log.warning("passing over a stored bundle: %s", error)
     return None
 

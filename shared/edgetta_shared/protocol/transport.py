@@ -26,7 +26,7 @@ CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 250),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     # Despite its name, this is how long one attempt to connect may take.
-    ("grpc.min_reconnect_backoff_ms", 4_000),
+    ("grpc.min_reconnect_backoff_ms", 20_000),
     # A connection of its own for each device, even when several share a process.
     ("grpc.use_local_subchannel_pool", 1),
     # An http_proxy in the environment would take loopback traffic off the machine.
@@ -95,9 +95,15 @@ class Endpoint:
             return f"the server is unavailable: {details}"
         if "onnection refused" in details:
             return "nothing is listening there"
+        if "WRONG_VERSION_NUMBER" in details:
+            return "the server does not speak TLS; it may have been started without --authority"
+        if "Tls handshake failed" in details:
+            return "the credential is not from this server's authority"
+        if not re.search("Socket closed|onnection reset|Broken pipe|SSL", details):
+            return "no answer"
         if self.credential:
-            return "no answer, or the credential has expired or is not from this server's authority"
-        return "no answer, or the server asks for a --credential"
+            return "it hung up; the credential may have expired, or be from another authority"
+        return "it hung up; the server may ask for a --credential"
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback: a plain load balancer, and a link that can be cut or go silent."""
+"""A TCP relay on loopback: a plain load balancer, and a link that can be slow, cut or silent."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,12 @@ from collections.abc import Sequence
 
 from edgetta_shared.protocol.transport import split_address
 
+_PIECES_ON_THE_WAY = 16
+
 
 class Relay:
-    def __init__(self, targets: Sequence[str]) -> None:
+    def __init__(self, targets: Sequence[str], round_trip_s: float = 0.0) -> None:
+        self._round_trip_s = round_trip_s
         self._targets = list(map(split_address, targets))
         self.connections = 0
         self.silent = False
@@ -33,13 +36,26 @@ class Relay:
     def close(self) -> None:
         async def finish() -> None:
             self._server.close()
-            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+            while others := asyncio.all_tasks() - {asyncio.current_task()}:
+                self.cut()  # again, for a connection that was still being made
+                await asyncio.wait(others, timeout=0.1)
 
-        self.cut()
         asyncio.run_coroutine_threadsafe(finish(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    async def _deliver(
+        self, pieces: asyncio.Queue[tuple[float, bytes]], sink: asyncio.StreamWriter
+    ) -> None:
+        with contextlib.suppress(asyncio.QueueShutDown):
+            while True:
+                due_s, data = await pieces.get()
+                await asyncio.sleep(due_s - self._loop.time())
+                if not sink.is_closing():
+                    sink.write(data)
+                    with contextlib.suppress(OSError):
+                        await sink.drain()
 
     async def _join(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ends, dead, turn = {writer}, False, self.connections
@@ -47,14 +63,18 @@ class Relay:
 
         async def pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
             nonlocal dead
+            on_the_way: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(_PIECES_ON_THE_WAY)
+            arriving = asyncio.create_task(self._deliver(on_the_way, sink))
             with contextlib.suppress(OSError):
-                while data := await source.read(2**16):
+                while not sink.is_closing() and (data := await source.read(2**16)):
                     if not (dead := dead or self.silent):
-                        sink.write(data)
-                        await sink.drain()
+                        await on_the_way.put((self._loop.time() + self._round_trip_s / 2, data))
+            on_the_way.shutdown()
+            await arriving
             if not dead:
                 sink.close()
 
+        await asyncio.sleep(self._round_trip_s)  # TCP's handshake
         for offset in range(len(self._targets)):
             try:
                 target = self._targets[(turn + offset) % len(self._targets)]
