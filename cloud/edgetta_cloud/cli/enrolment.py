@@ -6,6 +6,7 @@ from pathlib import Path
 from edgetta_shared.cli.options import number
 from edgetta_shared.cli.parser import Parser
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.files import check_output
 from edgetta_shared.protocol.transport import split_address
 
 _DAYS = 5 * 365
@@ -25,7 +26,7 @@ def add_commands(parser: Parser) -> None:
         )
     add = enrol.add_argument
     add("--out", type=Path, required=True, metavar="FILE", help="the credential; keep it secret")
-    add("--group", metavar="NAME", help="default: the device's name")
+    add("--group", metavar="NAME", help="default: the group that it is in, or else its name")
     add("--operator", action="store_true", help="for status, reset and the like, and not a device")
     add("--server", metavar="HOST:PORT", help="stored in the file, so that its holder need not say")
     add(
@@ -40,22 +41,29 @@ def add_commands(parser: Parser) -> None:
 def _enrol(options: argparse.Namespace) -> None:
     from msgspec.structs import replace
 
-    from edgetta_cloud.security.authority import Authority
+    from edgetta_cloud.security.authority import RENEWAL_DAYS, Authority
 
     if options.server:
         split_address(options.server)
     if options.out.exists():
         raise EdgettaError(f"{options.out} exists already; remove it, or choose another --out")
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    credential = Authority.open_or_create(options.authority).enrol(
+    authority = Authority.open_or_create(options.authority)
+    check_output(options.out)
+    credential = authority.enrol(
         "operator" if options.operator else "device",
         options.name,
-        options.group or options.name,
+        options.group,
         options.days,
+        lambda issued: replace(issued, server=options.server).write(options.out),
     )
-    replace(credential, server=options.server).write(options.out)
     group = "" if options.operator else f", in the group {credential.group}"
     print(f"{options.out}: the {credential.role} {credential.name}{group}")
+    member = authority.member(authority.record_of(credential.certificate))
+    if member and member.replaces:
+        print(
+            f"Its earlier credential ends when this one is first used, or within {RENEWAL_DAYS} "
+            "days. If that one was lost, revoke the name and enrol it again."
+        )
 
 
 def _revoke(options: argparse.Namespace) -> None:

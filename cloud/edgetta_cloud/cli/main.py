@@ -126,6 +126,8 @@ def _serve(options: argparse.Namespace) -> None:
     from edgetta_cloud.security.authority import Authority
 
     authority = options.authority and Authority(options.authority)
+    if authority:
+        authority.server_credential()  # a damaged one should not wait for the model to load
     backend = _backend(options, Bundle.open(options.bundle, ALL_FILES))
     from edgetta_cloud.frontend.server import serve
 

@@ -1,6 +1,9 @@
 """The one file that a device, an operator or a server needs for mutual TLS."""
 
+import errno
+import os
 import ssl
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +15,7 @@ from edgetta_shared.files import read_text, write_atomically
 FORMAT = 1
 SERVER_NAME = "edgetta-server"
 """Only a fleet's own authority is trusted, so its server has this name at any address."""
+_PIPE_BYTES = 4096  # what a pipe takes without a reader; a certificate has under 1,000
 
 Role = Literal["device", "operator", "server"]
 
@@ -42,10 +46,28 @@ class Credential(msgspec.Struct, frozen=True, kw_only=True):
             raise EdgettaError(f"{path} has format {credential.format}; edgetta reads {FORMAT}")
         if credential.role != role:
             raise EdgettaError(f"{path} has the role '{credential.role}', and this needs '{role}'")
+        if credential._key_is_damaged():
+            raise EdgettaError(f"the key in {path} is damaged; it does not fit the certificate")
         return credential
 
     def write(self, path: Path) -> None:
         write_atomically(path, msgspec.json.format(msgspec.json.encode(self), indent=1))
+
+    def _key_is_damaged(self) -> bool:
+        """`ssl` reads keys from files only, and pipes keep the key off the disk."""
+        with ExitStack() as stack:
+            paths = []
+            for text in (self.certificate, self.key):
+                reader, writer = os.pipe()
+                stack.callback(os.close, reader)
+                os.write(writer, text.encode()[:_PIPE_BYTES])
+                os.close(writer)
+                paths.append(f"/dev/fd/{reader}")
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(paths[0], paths[1], "")
+            except OSError as error:  # OpenSSL seeks in a key that it cannot use
+                return isinstance(error, ssl.SSLError) or error.errno == errno.ESPIPE
+        return False
 
     def __repr__(self) -> str:
         return f"<credential of the {self.role} {self.name}>"  # never the key
