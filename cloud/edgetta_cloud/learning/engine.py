@@ -11,6 +11,7 @@ from edgetta_cloud.methods.build import build_method
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.model.hardware import Hardware
 from edgetta_cloud.model.network import Network
+from edgetta_shared.arrays import Pixels
 from edgetta_shared.model.bundle import Bundle
 
 
@@ -24,11 +25,13 @@ class Engine:
     check_set: CheckSet | None
 
     @classmethod
-    def load(cls, bundle: Bundle, choice: MethodChoice, hardware: Hardware) -> Engine:
+    def load(
+        cls, bundle: Bundle, choice: MethodChoice, hardware: Hardware, clean: Pixels | None = None
+    ) -> Engine:
         network = Network.load(bundle, hardware)
         classes = len(bundle.manifest.classes)
         teacher = Teacher(choice.teacher, classes, hardware) if choice.teacher else None
-        method = build_method(choice, network, bundle.manifest.mirror)
+        method = build_method(choice, network, bundle.manifest.mirror, clean)
         checks = CheckSet(choice.check_set, bundle, network) if choice.check_set else None
         return cls(bundle, choice, network, method, teacher, checks)
 

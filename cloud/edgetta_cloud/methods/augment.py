@@ -40,6 +40,14 @@ def strong(pixels: Tensor, rng: np.random.Generator) -> Tensor:
     return 255 * images.permute(0, 2, 3, 1)
 
 
+def strong_and_degraded(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    """CoTTA's and RoTTA's: the same, and then a slight blur and faint noise."""
+    images: Tensor = strong(pixels, rng).permute(0, 3, 1, 2)
+    images = transform.gaussian_blur(images, [5, 5], [rng.uniform(0.001, 0.5)]).permute(0, 2, 3, 1)
+    noise = images.new_tensor(rng.standard_normal(images.shape, np.float32))
+    return (images + 0.005 * 255 * noise).clamp(0, 255)
+
+
 def light(pixels: Tensor, rng: np.random.Generator, mirror: bool) -> Tensor:
     """A shift, a gain and, where it keeps the class, a flip for each sample.
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,13 +10,38 @@ from torch import Tensor
 from edgetta_cloud.methods.losses import certainty
 from edgetta_cloud.model.network import Network, Output
 
-if TYPE_CHECKING:
-    from edgetta_cloud.methods.resets import AsrMemory
+
+@dataclass(frozen=True, eq=False)
+class AsrMemory:
+    """What the adaptive reset keeps. Every descent feels its penalty."""
+
+    RECOVERY = 5.0
+    """λ0."""
+
+    usual_spread: float
+    """Ē."""
+    theta_sum: Tensor
+    fisher_sum: Tensor
+    count: int
+    kept_theta: Tensor
+    """θ̄: what was learned before the resets so far."""
+    kept_fisher: Tensor
+    """F̄: how much each part of θ̄ mattered."""
+    disagreement: float = 0.0
+    """φ."""
+
+    def penalty_gradient(self, theta: Tensor) -> Tensor:
+        """Of λ0·φ²·Σ F̄·(θ - θ̄)²."""
+        strength = self.RECOVERY * self.disagreement**2
+        return 2 * strength * self.kept_fisher * (theta - self.kept_theta)
 
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """All that a method remembers. A reset makes a new one, so nothing can outlive it."""
+    """All that a method remembers. A reset makes a new one, so nothing can outlive it.
+
+    A method that remembers more subclasses it, and starts afresh when it is given a plain one.
+    """
 
     theta: Tensor
     momentum: Tensor

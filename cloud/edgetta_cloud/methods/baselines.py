@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from edgetta_cloud.methods.base import Batch, Method, State, Step
@@ -40,9 +41,12 @@ class Eta(Method):
         if not kept.any():
             return Step(state, output)
         weights = torch.exp(limit - entropies.detach())
-        gradient = gradient_of((weights * entropies)[kept].mean(), theta)
+        gradient = gradient_of((weights * entropies)[kept].mean() + self.penalty(theta), theta)
         state = replace(state, mean_answer=running_mean(state.mean_answer, p[kept].mean(0)))
         return Step(descend(state, gradient, RATE), output, gradient)
+
+    def penalty(self, theta: Tensor) -> Tensor | float:
+        return 0.0
 
 
 def _similarity_limit(classes: int) -> float:

@@ -7,8 +7,19 @@ from typing import Literal, get_args
 from edgetta_shared.cli.options import option
 from edgetta_shared.errors import EdgettaError
 
-MethodName = Literal["gated-sam", "sar", "fast-sar", "roid", "rmemsafe", "tent", "eta", "stats"]
+MethodName = Literal[
+    "gated-sam", "sar", "fast-sar", "roid", "rmemsafe", "tent", "eta", "stats",
+    "rotta", "note", "cotta", "eata",
+]  # fmt: skip
 ResetName = Literal["collapse", "asr", "periodic", "none"]
+
+CENTRAL_ONLY = {
+    "rotta": "its memory ages by every frame, and a device uploads only a few",
+    "note": "it normalises each frame by that frame's own moments, which a device's graph cannot",
+    "cotta": "it learns every weight, and a snapshot carries only the normalisation layers",
+    "eata": "it needs clean images, which `serve` is not given (eta is the same without them)",
+}
+"""The methods that cannot work behind a device, and why."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +36,8 @@ class MethodChoice:
     )
     gate: bool = True
     sharpness: bool = True
+    central: bool = False
+    """One machine answers every frame and learns from it, as in the papers."""
 
     def __post_init__(self) -> None:
         for what, value, known in (
@@ -33,6 +46,13 @@ class MethodChoice:
         ):
             if value not in known:
                 raise EdgettaError(f"unknown {what} {value!r}; choose from {', '.join(known)}")
+        if self.name in CENTRAL_ONLY and not self.central:
+            raise EdgettaError(
+                f"{self.name} cannot work behind a device: {CENTRAL_ONLY[self.name]}. "
+                f"Try it with `edgetta-sim compare --arms {self.name},central`"
+            )
+        if self.reset == "asr" and self.name in ("rotta", "note", "cotta"):
+            raise EdgettaError(f"asr resets θ layer by layer, and {self.name} learns more than θ")
         if self.name != "gated-sam" and (self.teacher or not self.sharpness):
             raise EdgettaError("only gated-sam takes a teacher, or can do without its sharpness")
         if not self.gate and self.name not in ("gated-sam", "rmemsafe"):

@@ -1,13 +1,13 @@
 """Reset rules that wrap any method. They act within a generation, unlike collapse recovery."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from edgetta_cloud.methods.base import Batch, Method, State, Step
+from edgetta_cloud.methods.base import AsrMemory, Batch, Method, State, Step
 from edgetta_cloud.methods.losses import entropy
 from edgetta_shared.model.norms import sizes
 
@@ -36,26 +36,6 @@ class Periodic(_Wrapper):
         return replace(step, state=_restarted(step.state, self.network.source_theta))
 
 
-@dataclass(frozen=True, eq=False)
-class AsrMemory:
-    usual_spread: float
-    """Ē."""
-    theta_sum: Tensor
-    fisher_sum: Tensor
-    count: int
-    kept_theta: Tensor
-    """θ̄: what was learned before the resets so far."""
-    kept_fisher: Tensor
-    """F̄: how much each part of θ̄ mattered."""
-    disagreement: float = 0.0
-    """φ."""
-
-    def penalty_gradient(self, theta: Tensor) -> Tensor:
-        """Of λ0·φ²·Σ F̄·(θ - θ̄)²."""
-        strength = Asr.RECOVERY * self.disagreement**2
-        return 2 * strength * self.kept_fisher * (theta - self.kept_theta)
-
-
 class Asr(_Wrapper):
     """Adaptive, selective reset (arXiv 2603.03796), with the constants given for ResNet-50.
 
@@ -63,7 +43,6 @@ class Asr(_Wrapper):
     """
 
     FORGETTING = 0.15
-    RECOVERY = 5.0
     FIRST_SPREAD = 0.5
     MOST_KEPT = 0.5
     DEPTH_PER_NAT = 20.0

@@ -1,6 +1,6 @@
 """Gradients and the steps along them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -35,6 +35,23 @@ def descend(
     direction = gradient + momentum * velocity if nesterov else velocity
     theta = state.theta - rate * direction
     return replace(state, theta=theta, momentum=velocity, steps=state.steps + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Adam:
+    """A vector and its optimiser, which steps as `torch.optim.Adam` does by default."""
+
+    value: Tensor
+    mean: Tensor | float = 0.0
+    mean_square: Tensor | float = 0.0
+    steps: int = 0
+
+    def descend(self, gradient: Tensor, rate: float) -> Adam:
+        steps = self.steps + 1
+        mean = 0.9 * self.mean + 0.1 * gradient
+        mean_square = 0.999 * self.mean_square + 0.001 * gradient.square()
+        size = (mean_square / (1 - 0.999**steps)).sqrt() + 1e-8
+        return Adam(self.value - rate * mean / (1 - 0.9**steps) / size, mean, mean_square, steps)
 
 
 def running_mean(old: Tensor | None, new: Tensor) -> Tensor:

@@ -56,8 +56,17 @@ class Network:
     def tensor(self, array: Floats | Pixels) -> Tensor:
         return torch.tensor(array, device=self.hardware.device)
 
+    def weights(self) -> dict[str, Tensor]:
+        """The source's parameters outside θ."""
+        parameters = self._model.model.named_parameters()
+        return {name: value for name, value in parameters if name not in self._shapes}
+
     def __call__(
-        self, pixels: Tensor, theta: Tensor, statistics: Statistics | None = None
+        self,
+        pixels: Tensor,
+        theta: Tensor,
+        statistics: Statistics | None = None,
+        weights: dict[str, Tensor] | None = None,
     ) -> Output:
         """BatchNorm uses `statistics`, or without them the batch's own moments."""
         given = statistics or self.source_statistics
@@ -73,7 +82,7 @@ class Network:
         for layer in self._batch_norms:
             layer.training = statistics is None  # not `train()`, which wakes a fused dropout
         with self.hardware.autocast():
-            return Output(self._model(pixels, tensors).float(), moments)
+            return Output(self._model(pixels, tensors | (weights or {})).float(), moments)
 
 
 def to_numpy(tensor: Tensor) -> Floats:

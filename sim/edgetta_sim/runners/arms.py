@@ -43,7 +43,7 @@ class Arm:
         for part in options:
             match part.split("=", 1):
                 case ["central"] if method != "offline":
-                    arm = replace(arm, place="central")
+                    arm, choice["central"] = replace(arm, place="central"), True
                 case ["upload", value] if value.replace(".", "", 1).isdecimal():
                     settings["upload_fraction"] = float(value)
                 case ["kbps", value] if value.replace(".", "", 1).isdecimal():

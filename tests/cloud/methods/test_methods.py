@@ -8,17 +8,19 @@ import torch
 from edgetta_cloud.methods import augment
 from edgetta_cloud.methods.base import Batch, State
 from edgetta_cloud.methods.build import build_method
-from edgetta_cloud.methods.choice import MethodChoice, MethodName
+from edgetta_cloud.methods.choice import CENTRAL_ONLY, MethodChoice, MethodName
 from edgetta_cloud.methods.losses import cross_entropy
 from edgetta_cloud.methods.resets import Periodic
 from edgetta_cloud.model.hardware import Hardware
+from edgetta_shared.errors import EdgettaError
 from support import tiny
 
 NAMES = get_args(MethodName)
 CHOICES = [
-    MethodChoice(name=name, reset=reset)
+    MethodChoice(name=name, reset=reset, central=True)
     for name in NAMES
     for reset in ("collapse", "asr", "periodic")
+    if not (reset == "asr" and name in ("rotta", "note", "cotta"))
 ]
 every_method = pytest.mark.parametrize("choice", CHOICES, ids=lambda c: f"{c.name}-{c.reset}")
 
@@ -29,7 +31,8 @@ def network():
 
 
 def make(network, name="gated-sam", **options):
-    return build_method(MethodChoice(name=name, **options), network, mirror=True)
+    choice = MethodChoice(name=name, central=True, **options)
+    return build_method(choice, network, True, clean=tiny.batches(3).flatten(0, 1).numpy())
 
 
 def batch_of(network, pixels):
@@ -44,6 +47,12 @@ def run(method, count, state=None):
     return state
 
 
+def learned(state, network):
+    """θ - θ0, of the student where a slow teacher answers."""
+    theta = state.student.value[: len(state.theta)] if hasattr(state, "student") else state.theta
+    return theta - network.source_theta
+
+
 def everything(network, state):
     tensors = [
         *network._model.state_dict().values(),
@@ -56,7 +65,7 @@ def everything(network, state):
 
 @every_method
 def test_a_step_is_pure_and_repeats(network, choice):
-    method = build_method(choice, network, mirror=True)
+    method = make(network, choice.name, reset=choice.reset)
     state = run(method, 2)
     before = everything(network, state)
     first, second = run(method, 2, state), run(method, 2, state)
@@ -70,7 +79,7 @@ def test_a_step_is_pure_and_repeats(network, choice):
 @pytest.mark.parametrize("value", [0, 255])
 def test_identical_frames_leave_it_finite(network, choice, value):
     batch = batch_of(network, torch.full((16, 16, 16, 3), value, dtype=torch.uint8))
-    method = build_method(choice, network, mirror=True)
+    method = make(network, choice.name, reset=choice.reset)
     step = method.step(State.at(network.source_theta), batch, np.random.default_rng(0))
     assert step.state.theta.isfinite().all()
     assert method.answer(step).shape == (16, 10)
@@ -89,18 +98,23 @@ def test_identical_frames_leave_it_finite(network, choice, value):
     ids=str,
 )
 def test_other_hardware_steps_the_same_way(network, name, hardware):
-    moves = [
-        (run(make(each, name), 1).theta - each.source_theta).cpu()
-        for each in (network, tiny.network(hardware))
-    ]
+    moves = []
+    for each in (network, tiny.network(hardware)):
+        batch = batch_of(each, tiny.batches(1)[0])
+        if name == "cotta":  # while the source is sure, its first step has nothing to learn
+            batch = replace(batch, source_logits=batch.source_logits / 10)
+        step = make(each, name).step(State.at(each.source_theta), batch, np.random.default_rng(0))
+        moves.append(learned(step.state, each).cpu())
     assert torch.cosine_similarity(*moves, dim=0) > 0.8
 
 
 # From the official code on the same network and batches: ‖θ - θ0‖ after 20 steps, and three
-# of its elements. ROID's augmentation was a plain flip, and SAR's reset was off.
+# of its elements. ROID's augmentation was a plain flip, and SAR's reset was off. EATA's
+# Fisher term came from the first three batches.
 OFFICIAL = {
     "tent": [0.0093653, 2.23e-05, -1.93e-05, 5.26e-05],
     "eta": [0.0197276, -0.0004452, 9.49e-05, -7.13e-05],
+    "eata": [0.0191145, -0.0004427, 9.51e-05, -6.95e-05],
     "sar": [0.0008315, -0.0002185, -3.9e-06, 9.03e-05],
     "roid": [0.0888846, 0.0041738, 0.0006974, 0.0003781],
 }
@@ -113,6 +127,37 @@ def test_twenty_steps_match_the_official_code(network, name, monkeypatch):
     assert [move.norm().item(), *move[[0, 20, 70]].tolist()] == pytest.approx(
         OFFICIAL[name], abs=5e-6
     )
+
+
+# Adam magnifies rounding where a gradient is zero, so these three are held to what matters: three
+# elements of the learner's θ - θ0 after 20 steps, and three of the 20th batch's logits. Their
+# augmentation was a plain flip, and their random draws came from the same generator as here.
+# The official CoTTA differs from itself by its tolerance when the memory order changes.
+OFFICIAL_WITH_ADAM = {
+    "rotta": ([-0.0029286, -0.0021505, 0.000524], [7.4368, -0.03668, 1.11437], 5e-6),
+    "note": ([7.78e-05, 0.0016749, -0.0013246], [5.04532, -0.72337, -1.94758], 5e-6),
+    "cotta": ([-0.0009005, 0.0058711, 0.0043908], [-0.4911, 2.09508, 1.49714], 8e-4),
+}
+
+
+@pytest.mark.parametrize("name", OFFICIAL_WITH_ADAM)
+def test_twenty_steps_with_adam_match_the_official_code(network, name, monkeypatch):
+    monkeypatch.setattr(augment, "strong_and_degraded", lambda pixels, _: pixels.flip(2))
+    method, state = make(network, name), State.at(network.source_theta)
+    rng = np.random.default_rng(0)
+    for pixels in tiny.batches(20):
+        step = method.step(state, batch_of(network, pixels), rng)
+        state = step.state
+    move, logits, tolerance = OFFICIAL_WITH_ADAM[name]
+    assert learned(state, network)[[0, 20, 70]].tolist() == pytest.approx(move, abs=tolerance)
+    assert method.answer(step)[[0, 30, 63], [0, 4, 9]].tolist() == pytest.approx(logits, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["rotta", "note", "cotta", "eata"])
+def test_a_central_method_is_refused_behind_a_device_with_the_reason(name):
+    with pytest.raises(EdgettaError, match=f"{name},central") as refusal:
+        MethodChoice(name=name)
+    assert CENTRAL_ONLY[name] in str(refusal.value)
 
 
 @pytest.mark.parametrize("name", ["rmemsafe", "gated-sam"])

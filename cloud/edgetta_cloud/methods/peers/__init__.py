@@ -1,0 +1,1 @@
+"""Published methods that run only centrally, for comparison."""
