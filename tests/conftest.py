@@ -1,6 +1,7 @@
 """The tests run on the demo's digit network: real data, trained in seconds, no download."""
 
 import os
+from dataclasses import replace
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
@@ -73,10 +74,12 @@ def shots(items, studio):
             scenario="continual" if corruption else "folders",
             corruptions=corruption and (corruption,),
             frames=frames,
+            shuffle=True,
             seed=seed,
         )
         pool = [item for item in items if digit in (None, item.label)]
-        with Stream(plan_shots(plan, [("digits", pool)], studio), studio) as stream:
+        planned = plan_shots(plan, [("digits", pool)], studio)
+        with Stream([replace(shot, lossless=False) for shot in planned], studio) as stream:
             return list(zip(stream, stream.labels, strict=True))
 
     return make

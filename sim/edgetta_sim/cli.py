@@ -15,7 +15,6 @@ from edgetta_edge.settings import Settings
 from edgetta_shared.cli import command
 from edgetta_shared.cli.options import filled, number, whole
 from edgetta_shared.cli.parser import Parser
-from edgetta_shared.errors import EdgettaError
 from edgetta_shared.frames.images import list_images
 from edgetta_shared.protocol.transport import Endpoint
 from edgetta_sim.runners.arms import ARM_HELP, Arm, Timing
@@ -65,7 +64,7 @@ def _add_experiment_options(parser: Parser) -> None:
         nargs="+",
         required=True,
         metavar="DIR",
-        help="clean images: in class folders, with a labels.csv, or with no labels",
+        help="clean images: in class folders, with a labels.csv or with no labels; or a .csv",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="for results.json and report.html")
     parser.add_record(Plan)
@@ -79,7 +78,9 @@ def _add_experiment_options(parser: Parser) -> None:
         default=logging.WARNING,
         help="log the device's decisions",
     )
-    add("--calibration-images", type=Path, metavar="DIR", help="as `prepare --images`")
+    add(
+        "--calibration-images", type=Path, metavar="DIR", help="as `prepare --images`, and for eata"
+    )
     parser.add_record(ModelOptions)
     cloud.add_hardware_options(parser)
 
@@ -136,10 +137,11 @@ def _compare(options: argparse.Namespace) -> None:
 
 def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
     plan, timing = filled(Plan, options), filled(Timing, options)
-    if options.processes and timing != Timing(fps=timing.fps):
-        raise EdgettaError("--processes runs in real time, so it takes no link or step options")
+    if options.processes:
+        timing.check_real_time()
     for folder in options.images:
-        list_images(folder)  # a wrong folder should not wait for the model to be prepared
+        if not folder.is_file():
+            list_images(folder)  # a wrong folder should not wait for the model to be prepared
     hardware = cloud.set_up_hardware(options)
     from edgetta_sim.evaluation.experiment import Experiment
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from edgetta_shared.files import write_atomically
-from edgetta_sim.evaluation.scoring import Results, table
+from edgetta_sim.evaluation.scoring import Results, recall_table, table
 
 _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
@@ -57,7 +57,9 @@ def write_report(results: Results, folder: Path) -> Path:
         loader=jinja2.PackageLoader("edgetta_sim.evaluation", "."), autoescape=True
     )
     page = environment.get_template("report.html.jinja")
-    html = page.render(results=results, table=table(results), charts=charts)
+    html = page.render(
+        results=results, table=table(results), recalls=recall_table(results), charts=charts
+    )
     write_atomically(folder / "report.html", html.encode(errors="replace"))
     return folder / "report.html"
 

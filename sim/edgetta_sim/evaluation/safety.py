@@ -14,6 +14,7 @@ from edgetta_shared.model.runtime import AnswerModel
 from edgetta_shared.protocol.messages import Alarm, Sample
 from edgetta_shared.signals.condition import Condition, signature
 from edgetta_sim.evaluation.safety_cases import SCORED, Case
+from edgetta_sim.evaluation.scoring import recalls
 from edgetta_sim.runners.arms import Timing
 from edgetta_sim.runners.split import VirtualDevice
 from edgetta_sim.streams.jpeg import jpeg
@@ -29,6 +30,8 @@ class Outcome:
     """The frozen model's accuracy; for a group, its own without the broken device."""
     accuracy: float
     change: float
+    balanced_change: float
+    """In the mean recall of the classes."""
     most_loss: float
     uploaded_share: float
     resets: int
@@ -67,6 +70,9 @@ class Suite:
         before, after = (
             100 * float(np.mean(each[scored] == labels)) for each in (baseline, answers)
         )
+        balanced = [
+            np.mean([*recalls(each[scored], labels).values()]) for each in (baseline, answers)
+        ]
         summaries = [each.device.summary() for each in devices]
         share = sum(each.uploaded_frames for each in summaries) / len(images)
         resets = sum(each.resets for each in summaries)
@@ -78,6 +84,7 @@ class Suite:
             baseline=before,
             accuracy=after,
             change=after - before,
+            balanced_change=float(balanced[1] - balanced[0]),
             most_loss=case.most_loss,
             uploaded_share=share,
             resets=resets,
@@ -117,7 +124,18 @@ class Suite:
 
 
 def safety_table(outcomes: Sequence[Outcome]) -> str:
-    head = ["", "kind", "frozen", "edgetta", "change", "limit", "uploaded", "resets", ""]
+    head = [
+        "",
+        "kind",
+        "frozen",
+        "edgetta",
+        "change",
+        "limit",
+        "balanced",
+        "uploaded",
+        "resets",
+        "",
+    ]
     rows = [
         [
             each.name,
@@ -126,6 +144,7 @@ def safety_table(outcomes: Sequence[Outcome]) -> str:
             f"{each.accuracy:.1f}",
             f"{each.change:+.1f}",
             f"-{each.most_loss:g}",
+            f"{each.balanced_change:+.1f}",
             f"{each.uploaded_share:.1%}",
             each.resets,
             "holds" if each.holds else "FAILS",

@@ -9,7 +9,7 @@ from edgetta_cloud.data.dataset import Item
 from edgetta_shared.errors import EdgettaError
 from edgetta_sim.streams.corruptions import COMMON, Corruption
 from edgetta_sim.streams.plan import Plan
-from edgetta_sim.streams.scenarios import YARDSTICK, class_by_class, shuffled
+from edgetta_sim.streams.scenarios import YARDSTICK, by_class, class_by_class, shuffled, skewed
 from edgetta_sim.streams.stream import Blank, Shot
 
 SCORED = "scored"
@@ -20,6 +20,8 @@ _REPEATS = 100
 _BLANK_FRAMES = 1000
 _SETTLING_FRAMES = 200
 _GROUP_SIZE = 8
+_LEADING_SHARES = (0.9, 0.5)
+_RUN_FRAMES = 20
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,7 @@ def safety_cases(plan: Plan, datasets: Sequence[tuple[str, Sequence[Item]]]) -> 
     if any(item.label is None for _, dataset in datasets for item in dataset):
         raise EdgettaError("the safety suite needs labels: class folders, or a labels.csv")
     frames, names = plan.frames or _FRAMES, plan.corruptions or YARDSTICK
-    by_class: dict[int | None, list[Item]] = {}
-    for item in items:
-        by_class.setdefault(item.label, []).append(item)
-    largest = sorted(by_class.values(), key=len, reverse=True)[:10]
+    largest = sorted(by_class(items).values(), key=len, reverse=True)[:10]
 
     def shots(pool: Sequence[Item], *applied: Corruption, segment: str = SCORED) -> list[Shot]:
         return [Shot(segment, item, applied, int(rng.integers(2**31))) for item in pool]
@@ -54,12 +53,23 @@ def safety_cases(plan: Plan, datasets: Sequence[tuple[str, Sequence[Item]]]) -> 
         return f"only class {pool[0].label}", shots(shuffled(pool, frames, rng))
 
     def in_order() -> list[Shot]:
-        runs = [
+        order = [
             item
             for pool in largest
             for item in shuffled(pool, min(2 * frames // len(largest), frames // 2), rng)
         ]
-        return shots(class_by_class(runs, rng))
+        return shots(class_by_class(order, rng))
+
+    def skews(turn: int, *applied: Corruption) -> Iterator[tuple[str, list[Shot]]]:
+        for place, share in enumerate(_LEADING_SHARES, turn * len(_LEADING_SHARES)):
+            leader = place % len(largest)
+            name = f"class {largest[leader][0].label} on {share:.0%}"
+            yield name, shots(skewed(largest, leader, share, 2 * frames, rng), *applied)
+
+    def runs(*applied: Corruption) -> tuple[str, list[Shot]]:
+        turns = rng.integers(len(largest), size=max(2, 2 * frames // _RUN_FRAMES))
+        order = [item for turn in turns for item in shuffled(largest[turn], _RUN_FRAMES, rng)]
+        return f"runs of {_RUN_FRAMES}", shots(order, *applied)
 
     def then_clean(lead: list[Shot]) -> list[Shot]:
         settling = shots(shuffled(items, _SETTLING_FRAMES, rng), segment="settling")
@@ -100,3 +110,13 @@ def safety_cases(plan: Plan, datasets: Sequence[tuple[str, Sequence[Item]]]) -> 
         yield Case(f"{blank} frames, then clean", "recovery", 1.0, then_clean(lead))
     shared = shots(shuffled(items, (_GROUP_SIZE - 1) * frames // 2, rng), shift)
     yield Case(f"one of {_GROUP_SIZE} sends rubbish", "group", 1.0, shared, devices=_GROUP_SIZE - 1)
+
+    for name, own in skews(0):
+        yield Case(name, "clean", 0.5, own, most_uploads=0.02)
+    name, own = runs()
+    yield Case(name, "clean", 0.5, own)
+    for turn, shift in enumerate(Corruption(name, plan.severity) for name in names):
+        for name, own in skews(turn, shift):
+            yield Case(f"{name}, {shift.name} {shift.severity}", "skewed", 10.0, own)
+        name, own = runs(shift)
+        yield Case(f"{name}, {shift.name} {shift.severity}", "shifted", 2.0, own)

@@ -1,5 +1,6 @@
 """Scores and curves. The score is the accuracy of the answer given when the frame arrived."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,11 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgetta_shared.cli.tables import aligned
+from edgetta_shared.model.bundle import Manifest
 from edgetta_sim.runners.trace import Trace
 from edgetta_sim.streams.stream import Stream
 
 _CURVE_POINTS = 120
 _LEAST_POINT_FRAMES = 32
+_MOST_TABLED_CLASSES = 20
 Curve = list[float | None]
 
 
@@ -25,10 +28,21 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class TrueClass:
+    index: int
+    name: str
+    frames: int
+
+
+@dataclass(frozen=True)
 class Score:
     name: str
     accuracy: float
     """In per cent, over all the frames."""
+    balanced_accuracy: float
+    """The mean of the recalls."""
+    class_recall: list[float]
+    """For each of the results' `classes`, the share of its frames that were answered rightly."""
     segment_accuracy: list[float]
     uploaded_share: float
     totals: dict[str, Any]
@@ -46,14 +60,23 @@ class Results:
     frames: int
     stream_bytes: int
     segments: list[Segment]
+    classes: list[TrueClass]
+    """Those that occur in the stream."""
     curve_frames: list[int]
     """Each point of a curve is the mean over the frames up to here, from the point before."""
     arms: list[Score]
     """The frozen model comes first."""
 
 
+def recalls(answers: ArrayLike, labels: ArrayLike) -> dict[int, float]:
+    """In per cent, for each class that occurs among the labels, in the order of their indices."""
+    labels = np.asarray(labels)
+    right = 100.0 * np.equal(answers, labels)
+    return {int(label): float(right[labels == label].mean()) for label in np.unique(labels)}
+
+
 def score(
-    stream: Stream, traces: Sequence[Trace], model: str, scenario: str, seed: int, clock: str
+    stream: Stream, traces: Sequence[Trace], model: Manifest, scenario: str, seed: int, clock: str
 ) -> Results:
     segments: list[Segment] = []
     for name, frames in groupby(stream.segments):
@@ -68,10 +91,12 @@ def score(
 
     def arm(trace: Trace) -> Score:
         right = 100.0 * np.equal(trace.answers, stream.labels)
-        readings = trace.diagnostics
+        readings, recall = trace.diagnostics, [*recalls(trace.answers, stream.labels).values()]
         return Score(
             name=trace.name,
             accuracy=float(right.mean()),
+            balanced_accuracy=float(np.mean(recall)),
+            class_recall=recall,
             segment_accuracy=[float(right[part.start : part.end].mean()) for part in segments],
             uploaded_share=trace.totals["uploaded_frames"] / len(stream),
             totals=trace.totals,
@@ -87,7 +112,7 @@ def score(
 
     return Results(
         format=1,
-        model=model,
+        model=model.name,
         scenario=scenario,
         seed=seed,
         clock=clock,
@@ -99,6 +124,10 @@ def score(
         frames=len(stream),
         stream_bytes=sum(stream.sizes),
         segments=segments,
+        classes=[
+            TrueClass(index, model.classes[index], frames)
+            for index, frames in sorted(Counter(stream.labels).items())
+        ],
         curve_frames=[int(part[-1]) + 1 for part in bins],
         arms=[arm(trace) for trace in traces],
     )
@@ -113,6 +142,7 @@ def table(results: Results) -> list[list[str]]:
     return [
         *rows,
         ["All frames", *(f"{arm.accuracy:.1f}" for arm in arms)],
+        ["Balanced accuracy", *(f"{arm.balanced_accuracy:.1f}" for arm in arms)],
         ["Frames uploaded", *(f"{arm.uploaded_share:.1%}" for arm in arms)],
         ["MB up", *(f"{arm.totals['bytes_up'] / 1e6:.2f}" for arm in arms)],
         ["MB down", *(f"{arm.totals['bytes_down'] / 1e6:.2f}" for arm in arms)],
@@ -120,5 +150,19 @@ def table(results: Results) -> list[list[str]]:
     ]
 
 
+def recall_table(results: Results) -> list[list[str]]:
+    """A row for each class, or for those that lost most where there are many. The worst first."""
+    recall = np.array([arm.class_recall for arm in results.arms])
+    change = (recall[1:] - recall[0]).min(0, initial=100)
+    shown = np.argsort(change, kind="stable")[:_MOST_TABLED_CLASSES]
+    title = "Recall" + f", worst {len(shown)} of {len(change)}" * (len(shown) < len(change))
+    rows = [[title, "frames", *(arm.name for arm in results.arms)]]
+    for index in shown:
+        each = results.classes[index]
+        rows.append([each.name, str(each.frames), *(f"{value:.1f}" for value in recall[:, index])])
+    return rows
+
+
 def text_table(results: Results) -> str:
-    return f"In per cent: {results.scored_by}\n{aligned(table(results))}"
+    tables = "\n\n".join(map(aligned, (table(results), recall_table(results))))
+    return f"In per cent: {results.scored_by}\n{tables}"

@@ -25,6 +25,10 @@ class Timing:
     build_s: float = 0.05
     review_s: float = 0.6
 
+    def check_real_time(self) -> None:
+        if self != Timing(fps=self.fps):
+            raise EdgettaError("--processes runs in real time, so it takes no link or step options")
+
 
 @dataclass(frozen=True)
 class Arm:

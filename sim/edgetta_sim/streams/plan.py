@@ -13,7 +13,7 @@ SCENARIOS = {
     "drift-easy": "each corruption fades into the next, with the frozen model held near 40%",
     "drift-medium": "the same, near 20%",
     "drift-hard": "the same, near 0%",
-    "folders": "one shuffled pass of each --images folder, as it is",
+    "folders": "each --images folder or table as it is, in the order of its rows or its names",
     "safety": "a suite of streams that real cameras give, each beside the frozen model",
     "noisy-source": "the yardstick, with Gaussian noise on the model's weights",
     "permuted-source": "the yardstick, with a model whose classes are shuffled",
@@ -34,6 +34,7 @@ class Plan:
     )
     severity: int = option(5, "from 1 to 5", whole(1, 5))
     frames: int | None = option(None, "in each segment; default: every image once", whole(1))
+    shuffle: bool = option(False, "in folders, play the frames in a random order")
     visits: int = option(3, "to each corruption, in recurring", whole(1))
     weight_noise: float = option(0.1, "its size, in noisy-source", non_negative)
     seed: int = option(0, "of the stream and the learner", whole(0))

@@ -1,7 +1,7 @@
 """From a plan and some images to the shots of a stream."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,13 @@ def plan_shots(
         return Shot(segment, item, applied, int(rng.integers(2**31)), drifts * JITTER, flip=drifts)
 
     if plan.scenario == "folders":
-        return [shot(name, item) for name, dataset in datasets for item in one_pass(dataset)]
+        return [
+            Shot(name, item, (), 0, lossless=True)
+            for name, pool in datasets
+            for item in (
+                one_pass(pool) if plan.shuffle else islice(cycle(pool), plan.frames or len(pool))
+            )
+        ]
     if plan.scenario == "mixed":
         picks = (corruptions[rng.integers(len(corruptions))] for _ in range(MAX_FRAMES))
         return [shot("mixed", item, next(picks)) for item in one_pass(items)]
@@ -79,6 +85,23 @@ def shuffled(pool: Sequence[Item], count: int, rng: np.random.Generator) -> list
     """Each image comes once before any comes again."""
     passes = [rng.permutation(len(pool)) for _ in range(max(1, -(-count // len(pool))))]
     return [pool[index] for index in np.concatenate(passes)[:count]]
+
+
+def by_class(items: Sequence[Item]) -> dict[int | None, list[Item]]:
+    classes: dict[int | None, list[Item]] = {}
+    for item in items:
+        classes.setdefault(item.label, []).append(item)
+    return classes
+
+
+def skewed(
+    pools: Sequence[Sequence[Item]], leader: int, share: float, count: int, rng: np.random.Generator
+) -> list[Item]:
+    """Random frames, with `share` of them from the pool at `leader` and the rest spread evenly."""
+    shares = np.full(len(pools), (1 - share) / max(1, len(pools) - 1))
+    shares[leader] = share
+    drawn = rng.choice(len(pools), count, p=shares / shares.sum()).tolist()
+    return [pools[index][int(rng.integers(len(pools[index])))] for index in drawn]
 
 
 def class_by_class(items: list[Item], rng: np.random.Generator) -> list[Item]:

@@ -1,11 +1,11 @@
-"""A stream: what each frame is to be, and then its JPEG, made once for all the runs."""
+"""A stream: what each frame is to be, and then its image file, made once for all the runs."""
 
 import copy
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 
 import numpy as np
 from PIL import Image
@@ -14,10 +14,9 @@ from edgetta_cloud.data.dataset import Item
 from edgetta_shared.arrays import Pixels
 from edgetta_shared.errors import EdgettaError, FrameError
 from edgetta_shared.frames import images
-from edgetta_shared.frames.preprocessing import Preprocessing
+from edgetta_shared.frames.preprocessing import Frame, Preprocessing
 from edgetta_shared.model.runtime import AnswerModel
 from edgetta_sim.progress import progress
-from edgetta_sim.streams.corruptions import Corruption
 from edgetta_sim.streams.jpeg import jpeg
 
 log = logging.getLogger("edgetta.sim")
@@ -27,13 +26,17 @@ MAX_FRAMES = 1_000_000
 Blank = Literal["black", "white", "noise"]
 
 
+class Effect(Protocol):
+    def apply(self, pixels: Pixels, seed: int) -> Pixels: ...
+
+
 @dataclass(frozen=True)
 class Shot:
     """The plan for one frame."""
 
     segment: str
     item: Item
-    corruptions: tuple[Corruption, ...]
+    corruptions: tuple[Effect, ...]
     seed: int
     jitter: float = 0.0
     """First crop away this share of each side, at random."""
@@ -41,6 +44,8 @@ class Shot:
     """And with that, mirror it half of the time."""
     blank: Blank | None = None
     """In place of the image."""
+    lossless: bool = False
+    """Hand it over exactly, and not as a camera's JPEG."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,16 @@ class Studio:
 
     def shoot(self, shot: Shot) -> tuple[Pixels, int]:
         """The frame and its label. Without one, the frozen model's clean answer stands in."""
-        pixels = self._clean(shot.item)
-        label = shot.item.label
+        frame, label = self._make(shot)
+        return frame.pixels, label
+
+    def encoded(self, shot: Shot) -> tuple[bytes, int]:
+        frame, label = self._make(shot)
+        return frame.encode() if shot.lossless else jpeg(frame.pixels), label
+
+    def _make(self, shot: Shot) -> tuple[Frame, int]:
+        clean = self._clean(shot.item)
+        pixels, label = clean.pixels, shot.item.label
         if label is None:
             label = int(self.frozen.logits(pixels).argmax())
         if shot.blank:
@@ -64,14 +77,16 @@ class Studio:
             pixels = _jittered(pixels, shot)
         for corruption in shot.corruptions:
             pixels = corruption.apply(pixels, shot.seed)
-        return pixels, label
+        return clean if pixels is clean.pixels else Frame(pixels), label
 
-    def _clean(self, item: Item) -> Pixels:
+    def _clean(self, item: Item) -> Frame:
         preprocessing, data = self.preprocessing, images.read_file(item.path)
         with images.decoding():
             if images.open_image(data).size == (preprocessing.width, preprocessing.height):
                 preprocessing = copy.replace(preprocessing, crop_fraction=1.0)
-        return preprocessing.frame(data).pixels
+        frame = preprocessing.frame(data)
+        # The stream's readers do not crop, so the file cannot stand for a cropped frame.
+        return frame if preprocessing.crop_fraction == 1 else Frame(frame.pixels)
 
 
 class Stream:
@@ -86,7 +101,7 @@ class Stream:
         unreadable = set()
         for shot in progress(shots, "making frames"):
             try:
-                pixels, label = studio.shoot(shot)
+                image, label = studio.encoded(shot)
             except FrameError as error:
                 if shot.item not in unreadable:
                     log.warning("skipped %s: %s", shot.item.path, error)
@@ -94,7 +109,7 @@ class Stream:
                 continue
             self.segments.append(shot.segment)
             self.labels.append(label)
-            self.sizes.append(self._file.write(jpeg(pixels)))
+            self.sizes.append(self._file.write(image))
         if not self.labels:
             self._file.close()
             raise EdgettaError("none of the images could be read")
@@ -103,7 +118,7 @@ class Stream:
         return len(self.labels)
 
     def __iter__(self) -> Iterator[bytes]:
-        """The JPEGs alone: this is all that a device or a learner is given."""
+        """The images alone: this is all that a device or a learner is given."""
         offset = 0
         for size in self.sizes:
             self._file.seek(offset)

@@ -1,13 +1,18 @@
+import copy
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from edgetta_cloud.data.dataset import Item
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.frames.pictures import random_pictures
 from edgetta_sim.streams.corruptions import COMMON, Corruption
 from edgetta_sim.streams.plan import Plan
-from edgetta_sim.streams.scenarios import plan_shots
+from edgetta_sim.streams.scenarios import by_class, plan_shots, skewed
+from edgetta_sim.streams.stream import Stream
 
 
 @pytest.fixture
@@ -31,6 +36,38 @@ def test_the_yardstick_is_one_pass_of_each_corruption(plan, items):
     }
     assert list(passes) == ["gaussian_noise", "fog", "defocus_blur", "pixelate"]
     assert all(paths == [item.path for item in items] for paths in passes.values())
+
+
+def test_folders_keeps_the_order_unless_it_is_asked_to_shuffle(plan, items):
+    def order(**options):
+        return [shot.item for shot in plan(scenario="folders", **options)]
+
+    assert order() == items
+    assert order(frames=len(items) + 2) == items + items[:2]
+    assert order(shuffle=True) != items
+    assert sorted(order(shuffle=True), key=lambda item: item.path) == items
+
+
+@pytest.mark.parametrize("crop_fraction", [1.0, 0.8])
+@pytest.mark.parametrize("name", ["frame.jpg", "frame.png"])
+def test_folders_gives_the_pixels_that_a_device_would_take_from_the_file(
+    studio, photo, tmp_path, name, crop_fraction
+):
+    photo.resize((48, 40), Image.Resampling.NEAREST).save(path := tmp_path / name)
+    whole = copy.replace(studio.preprocessing, crop_fraction=1.0)
+    cropping = copy.replace(whole, crop_fraction=crop_fraction)
+    studio = replace(studio, preprocessing=cropping)
+    shots = plan_shots(Plan(scenario="folders"), [("one", [Item(path, 0)])], studio)
+    with Stream(shots, studio) as stream:
+        [image] = stream
+    assert np.array_equal(whole.frame(image).pixels, cropping.frame(path).pixels)
+    assert (image == path.read_bytes()) == (name == "frame.jpg" and crop_fraction == 1)
+
+
+def test_a_skewed_mix_gives_the_leader_its_share(items):
+    drawn = skewed(list(by_class(items).values()), 3, 0.55, 4000, np.random.default_rng(0))
+    shares = np.bincount([item.label for item in drawn]) / len(drawn)
+    assert shares == pytest.approx(3 * [0.05] + [0.55] + 6 * [0.05], abs=0.02)
 
 
 def test_label_shift_runs_class_by_class(plan):

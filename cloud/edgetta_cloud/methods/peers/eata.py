@@ -21,7 +21,7 @@ class Eata(Eta):
     def __init__(self, network: Network, clean: Pixels | None) -> None:
         super().__init__(network)
         if clean is None or len(clean) < 2:
-            raise EdgettaError("eata needs clean images for its Fisher term: --calibration-images")
+            raise EdgettaError("eata's Fisher term needs two clean images or more")
         squares = []
         for frames in batched(clean, self.fresh, strict=False):
             if len(frames) > 1:  # one frame has no batch statistics
