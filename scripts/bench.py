@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time edgetta beside a plain baseline, in one run. docs/benchmarks.md describes each."""
+"""Measure edgetta beside a plain baseline, in one run. docs/benchmarks.md describes each."""
 
 import sys
 

@@ -11,10 +11,11 @@ from edgetta_cloud.cli.main import MODEL_HELP, add_hardware_options, set_up_hard
 from edgetta_shared.cli import command
 from edgetta_shared.cli.options import fraction, whole
 from edgetta_shared.cli.parser import Parser
+from edgetta_sim.bench.field_cli import add_field_options
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="bench.py", description="Time edgetta beside a plain baseline.")
+    parser = Parser(prog="bench.py", description="Measure edgetta beside a plain baseline.")
     parser.set_defaults(action=_bench, log_level=logging.ERROR)
     commands = parser.add_subparsers(required=True, dest="part")
     edge = commands.add_parser("edge", help="JPEG to answer, on one thread, while adapting")
@@ -26,6 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     link = commands.add_parser("link", help="bytes and accuracy on the yardstick")
     link.add_argument("--frames", type=whole(64), help="in each segment; default: all")
     link.add_argument("--upload-fraction", type=fraction, default=0.07, help="default: 0.07")
+    add_field_options(
+        commands.add_parser("field", help="accuracy on real cameras and skewed mixes")
+    )
     for part in (edge, link):
         part.add_argument("--images", type=Path, required=True, metavar="DIR", help="varied photos")
     for part in (cloud, link):
