@@ -61,7 +61,14 @@ def test_folders_gives_the_pixels_that_a_device_would_take_from_the_file(
     with Stream(shots, studio) as stream:
         [image] = stream
     assert np.array_equal(whole.frame(image).pixels, cropping.frame(path).pixels)
-    assert (image == path.read_bytes()) == (name == "frame.jpg" and crop_fraction == 1)
+
+
+def test_folders_gives_a_jpeg_of_the_models_size_byte_for_byte(studio, photo, tmp_path):
+    size = (studio.preprocessing.width, studio.preprocessing.height)
+    photo.resize(size).save(path := tmp_path / "frame.jpg", quality=60)
+    shots = plan_shots(Plan(scenario="folders"), [("one", [Item(path, 0)])], studio)
+    with Stream(shots, studio) as stream:
+        assert list(stream) == [path.read_bytes()]
 
 
 def test_a_skewed_mix_gives_the_leader_its_share(items):
