@@ -7,7 +7,7 @@ RUN --mount=type=bind,target=/source pip install --no-cache-dir '/source[ray,tra
 RUN useradd --uid 1000 --create-home edgetta && install -d -o edgetta -m 700 /state
 USER edgetta
 # Without --state, what is learned still lands in the volume.
-ENV XDG_STATE_HOME=/state XDG_DATA_HOME=/state
+ENV XDG_STATE_HOME=/state
 VOLUME /state
 EXPOSE 50051
 CMD ["edgetta-cloud", "--help"]

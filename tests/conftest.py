@@ -35,6 +35,17 @@ def open_folder():
         yield Path(name)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_home_of_shared_fixtures(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def state_home(tmp_path_factory, monkeypatch):
+    """Each test's devices and servers start with no state, and leave none in the user's home."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     return digits.train(tmp_path_factory.mktemp("digits"))

@@ -32,12 +32,19 @@ def target(name, bundle, scratch):
     from edgetta_shared.model.bundle import MANIFEST, SOURCE_NORMS, Bundle, Manifest
     from edgetta_shared.protocol import messages as m
     from edgetta_shared.protocol.wire import Wire
-    from edgetta_shared.signals.condition import Condition, signature
-    from edgetta_shared.state.checkpoints import decode_checkpoint, encode_checkpoint
+    from edgetta_shared.signals.condition import Condition
+    from edgetta_shared.signals.pixel_measures import pixel_measures
+    from edgetta_shared.state.checkpoints import (
+        Checkpoint,
+        Learned,
+        Observed,
+        decode_checkpoint,
+        encode_checkpoint,
+    )
 
     wire, preprocessing = Wire(bundle), bundle.manifest.preprocessing
     pixels = random_pictures(1, preprocessing.height, preprocessing.width)[0]
-    condition = Condition.of(signature(pixels)[None])
+    condition = Condition.of(pixel_measures(pixels)[None])
     statistics = replace(bundle.source_statistics, frames=16)
     snapshot = m.Snapshot(1, 0, m.Adaptation(condition, bundle.source_theta, statistics, 1, 0.5))
     decisions = (m.Decision("hold", "why"),)
@@ -53,7 +60,7 @@ def target(name, bundle, scratch):
             wire.decode_down(pb.Down.FromString(data))
         with contextlib.suppress(DecodeError):
             if isinstance(message := wire.decode_up(pb.Up.FromString(data)), m.Sample):
-                message.condition.fits(signature(preprocessing.sample_pixels(message.image)))
+                message.condition.fits(pixel_measures(preprocessing.sample_pixels(message.image)))
 
     def bundles(data):
         """Past the checksums, which a hostile sender could mend."""
@@ -66,7 +73,7 @@ def target(name, bundle, scratch):
 
     def frames(data):
         image = decode_frame(data.split(b"\n", 1))[1] if data.startswith(b"{") else data
-        signature(preprocessing.frame(image, "bgr").pixels)
+        pixel_measures(preprocessing.frame(image, "bgr").pixels)
 
     if name == "messages":
         ups = [m.Hello("f", "d", "g"), m.Alarm(0, "why"), m.Report(1, 1, "cloud", 1.0, decisions)]
@@ -79,7 +86,7 @@ def target(name, bundle, scratch):
         parts = [(bundle.folder / file).read_bytes() for file in (MANIFEST, SOURCE_NORMS)]
         decode, seeds = bundles, [b"\0".join(parts)]
     elif name == "state":
-        checkpoint = m.Checkpoint(1, 0, False, (snapshot,), True, decisions)
+        checkpoint = Checkpoint(1, 0, Learned((snapshot,)), observed=Observed(decisions))
         seeds = [encode_checkpoint(checkpoint, wire)[32:]]
 
         def decode(data):

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from edgetta_edge.link.interface import Port
 from edgetta_shared.errors import UnavailableError
-from edgetta_shared.protocol.messages import Checkpoint, News, Snapshot
+from edgetta_shared.protocol.messages import News, Snapshot
+from edgetta_shared.state.checkpoints import Checkpoint, Learned
 from edgetta_shared.state.store import Shelf
 
 log = logging.getLogger("edgetta.device")
@@ -23,13 +24,20 @@ class Checkpointer:
     So a version that an answer has carried is still there after a power cut.
     """
 
-    def __init__(self, port: Port, shelf: Shelf, checkpoint: Callable[[], Checkpoint]) -> None:
+    def __init__(
+        self,
+        port: Port,
+        shelf: Shelf,
+        checkpoint: Callable[[], Checkpoint],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.traffic, self.has_credit, self.send = port.traffic, port.has_credit, port.send
         self._port, self._shelf, self._checkpoint = port, shelf, checkpoint
+        self._clock = clock
         self._writer = ThreadPoolExecutor(1, "edgetta-keeper")
         self._held: list[News] = []
         self._saving: Future[None] | None = None
-        self._saved_s = time.monotonic() - _SNAPSHOTS_EVERY_S
+        self._saved_s = self._clock() - _SNAPSHOTS_EVERY_S
         self._progress = (0, 0)
         self._failing = False
 
@@ -38,20 +46,25 @@ class Checkpointer:
             return
         held, self._held = self._held, []
         yield from held
-        if time.monotonic() - self._saved_s >= _SNAPSHOTS_EVERY_S:
+        if self._clock() - self._saved_s >= _SNAPSHOTS_EVERY_S:
             self._held = list(self._port.receive())
             if self._held:
                 self._save()
 
     def note(self, resets: int, local_updates: int) -> None:
         """Save the device's own work now and then. A reset goes at once, lest a restart undo it."""
-        is_due = time.monotonic() - self._saved_s > _OWN_WORK_EVERY_S
+        is_due = self._clock() - self._saved_s > _OWN_WORK_EVERY_S
         if resets != self._progress[0] or (is_due and local_updates != self._progress[1]):
             self._progress = resets, local_updates
             self._save()
 
+    def wait(self) -> None:
+        """Until the save under way is done."""
+        if self._saving:
+            self._saving.result()
+
     def close(self) -> None:
-        if (checkpoint := self._checkpoint()).snapshots or checkpoint.version or checkpoint.alarmed:
+        if self._checkpoint() != Checkpoint():
             self._save()
         self._writer.shutdown()
 
@@ -62,8 +75,8 @@ class Checkpointer:
             for news in self._held
             if isinstance(news, Snapshot) and news.version > checkpoint.version
         )
-        checkpoint = replace(checkpoint, snapshots=(*checkpoint.snapshots, *ahead))
-        self._saving, self._saved_s = self._writer.submit(self._write, checkpoint), time.monotonic()
+        checkpoint = replace(checkpoint, learned=Learned((*checkpoint.learned.snapshots, *ahead)))
+        self._saving, self._saved_s = self._writer.submit(self._write, checkpoint), self._clock()
 
     def _write(self, checkpoint: Checkpoint) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -25,9 +26,11 @@ from edgetta_shared.frames.preprocessing import ImageLike
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.protocol.credential import Credential
 from edgetta_shared.protocol.fetch import drop_other_bundles, fetch_bundle
-from edgetta_shared.protocol.messages import Checkpoint, Decision, Hello
+from edgetta_shared.protocol.messages import Decision, Hello
 from edgetta_shared.protocol.transport import Endpoint
-from edgetta_shared.state.store import Shelf, state_folder
+from edgetta_shared.state.checkpoints import Checkpoint
+from edgetta_shared.state.folder import folder_name, state_folder
+from edgetta_shared.state.store import Shelf
 
 log = logging.getLogger("edgetta.device")
 
@@ -59,8 +62,8 @@ class Client:
 
     With `server` alone the bundle is fetched from it, and again if the server's changes. With
     `bundle` alone the device adapts by itself. `credential` is a file from `edgetta-cloud enrol`.
-    `state` is a folder that keeps the bundle, the device's id and its adaptations through
-    restarts. `group` defaults to the device's id.
+    `state` is the folder that keeps the bundle, the device's id and its adaptations through
+    restarts; by default it is in the platform's usual place. `group` defaults to the device's id.
     """
 
     def __init__(
@@ -82,17 +85,24 @@ class Client:
             raise EdgettaError("the credential names no server, so give one")
         self._endpoint = None if server is None else Endpoint(server, held, insecure)
         self._lock, self._closed = threading.Lock(), False
+        self._pid = os.getpid()
         with ExitStack() as stack:
-            folder = stack.enter_context(state_folder(None if state is None else Path(state)))
-            self._state = None if state is None else folder
+            owner = f"device {device_id or (held and held.name) or group or ''}"
+            folder = stack.enter_context(
+                state_folder(None if state is None else Path(state), owner)
+            )
+            self._state = folder
             identity = Identity.of(device_id, group, held, self._state)
             self.device_id, self.group = identity.device, identity.group
             self._decision_log, self._traffic = DecisionLog(self.device_id), Traffic()
-            meter = self._state and self._state / "bytes-today.json"
+            meter = folder / "bytes-today.json"
             self._budget = ByteBudget(settings.max_kbps, settings.max_daily_mb, meter)
             stack.callback(self._budget.book, exactly=True)
             self._worker = stack.enter_context(ThreadPoolExecutor(1, "edgetta-worker", _give_way))
             self._fetched = folder / "bundles" if bundle is None else None
+            if self._fetched and server and state is None:
+                # The usual folder serves any server, and must not answer with another's model.
+                self._fetched = _only_child(self._fetched, folder_name(server))
             if bundle is not None:
                 opened = Bundle.open(Path(bundle))
             elif self._endpoint and self._fetched:
@@ -102,6 +112,9 @@ class Client:
             self._switch_to(self._install(opened, least_version=0))
             stack.callback(lambda: self._installed.close())
             self._resources = stack.pop_all()
+        if self._budget.limited or not settings.adapt:
+            # Their link never fetches, so they ask once more, now with patience for a slow one.
+            threading.Thread(target=self._follow_server, name="edgetta-fetch", daemon=True).start()
 
     @property
     def bundle(self) -> Bundle:
@@ -117,6 +130,11 @@ class Client:
 
         Raises `FrameError` for a frame that cannot be read, and stays usable.
         """
+        if os.getpid() != self._pid:
+            raise EdgettaError(
+                "this client was made before a fork, and its threads stayed in the parent. Make "
+                "it in the process that uses it, and start that with multiprocessing's 'spawn'"
+            )
         with self._lock:
             if self._closed:
                 raise EdgettaError("the client is closed")
@@ -139,6 +157,8 @@ class Client:
         return list(self._decision_log.decisions)
 
     def close(self) -> None:
+        if os.getpid() != self._pid:  # all that it holds is the parent's
+            return
         with self._lock:
             self._closed = True
         self._resources.close()
@@ -152,19 +172,21 @@ class Client:
     def _install(self, bundle: Bundle, least_version: int) -> _Installation:
         channel = FlowControl(bundle, self._budget, self._traffic)
         checkpoint, checkpointer, link = Checkpoint(), None, None
-        if self._state and self._settings.adapt:
+        if self._settings.adapt:
             shelf = Shelf(self._state, bundle, self.group)
             checkpoint = shelf.claim()
-            checkpointer = Checkpointer(channel, shelf, lambda: device.controller.checkpoint())
+            checkpointer = Checkpointer(channel, shelf, lambda: device.membership.checkpoint())
         checkpoint = replace(checkpoint, version=max(checkpoint.version, least_version))
         port = checkpointer or channel
         device = Device(bundle, self._settings, port, self._worker, checkpoint, self._decision_log)
 
         def hello() -> Hello:
-            return device.controller.versions.hello(bundle.fingerprint, self.device_id, self.group)
+            return device.membership.versions.hello(bundle.fingerprint, self.device_id, self.group)
 
         if self._endpoint and self._settings.adapt:
-            link = GrpcStream(self._endpoint, channel, hello, device.report, self._follow_server)
+            # A download would overrun a budget, so under one it waits for the next start.
+            follow = (lambda: None) if self._budget.limited else self._follow_server
+            link = GrpcStream(self._endpoint, channel, hello, device.report, follow)
         return _Installation(bundle, device, link, checkpointer)
 
     def _switch_to(self, installation: _Installation) -> None:
@@ -175,15 +197,15 @@ class Client:
             drop_other_bundles(self._fetched, installation.bundle)
 
     def _follow_server(self) -> None:
-        """Take up the server's new bundle. A download would overrun a budget, so that waits."""
-        if not (self._endpoint and self._fetched) or self._budget.limited:
+        """Take up the server's bundle, if it is new."""
+        if not (self._endpoint and self._fetched):
             return
         old = self._installed
         try:
             bundle = fetch_bundle(self._endpoint, self._fetched)
             if bundle.fingerprint == old.bundle.fingerprint:
                 return
-            new = self._install(bundle, old.device.controller.versions.version)
+            new = self._install(bundle, old.device.membership.versions.version)
         except (EdgettaError, OSError) as error:
             log.warning("cannot take up the server's new bundle: %s", error)
             return
@@ -194,6 +216,13 @@ class Client:
                 log.info("now answering with the server's new bundle, %s", bundle.manifest.name)
                 self._switch_to(new)
         old.close()
+
+
+def _only_child(parent: Path, name: str) -> Path:
+    for other in parent.glob("*/"):
+        if other.name != name:
+            shutil.rmtree(other)
+    return parent / name
 
 
 def _give_way() -> None:

@@ -8,22 +8,25 @@ from concurrent.futures import Executor
 import numpy as np
 
 from edgetta_edge.adaptation.controller import Controller
-from edgetta_edge.adaptation.repeat_filter import RepeatFilter
+from edgetta_edge.adaptation.membership import Membership
+from edgetta_edge.adaptation.phases import Phase
 from edgetta_edge.decision_log import DecisionLog
 from edgetta_edge.link.interface import Port
 from edgetta_edge.precision import choose_runtime
 from edgetta_edge.results import Answer, Diagnostics, Summary
 from edgetta_edge.settings import Settings
-from edgetta_edge.strategies.class_prior import ClassPrior
-from edgetta_edge.strategies.verdict import doubt_limit
+from edgetta_edge.strategies.base import Seen, Setup
+from edgetta_edge.strategies.default import DeviceStrategy
 from edgetta_shared.arrays import Floats
+from edgetta_shared.cli.plugins import load_strategy
 from edgetta_shared.errors import EdgettaError, FrameError
 from edgetta_shared.frames.preprocessing import Frame
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.runtime import AnswerModel
-from edgetta_shared.protocol.messages import Checkpoint, Report, Serving
+from edgetta_shared.protocol.messages import Report, Serving
 from edgetta_shared.signals.entropy import entropy, softmax, uncertainty
 from edgetta_shared.signals.recovery import HORIZON_FRAMES
+from edgetta_shared.state.checkpoints import Checkpoint
 
 
 class Device:
@@ -47,40 +50,47 @@ class Device:
             )
         self._bundle, self._settings, self._port = bundle, settings, port
         self._decision_log = decision_log or DecisionLog()
-        self.runtime = choose_runtime(bundle, settings)
-        self.controller = Controller(
-            bundle, settings, self.runtime, port, worker, self._decision_log
-        )
-        self.controller.restore(checkpoint or Checkpoint())
-        self.stage = self.controller.stage
-        self._repeat_filter = RepeatFilter()
-        self._prior = ClassPrior(len(manifest.classes), doubt_limit(manifest))
+        self.runtime, self._worker = choose_runtime(bundle, settings), worker
+        self._setup = Setup(bundle, settings, self.runtime, AnswerModel(bundle, self.runtime))
+        self.membership = Membership(port, self._decision_log, checkpoint or Checkpoint())
+        self._controllers: dict[str, Controller] = {}
+        self.swap = self.controller("").swap
+        """That of the camera which gave the last frame."""
         self._ema_entropy = 0.0
 
-    def predict(self, frame: Frame) -> Answer:
-        settings, counts, stage = self._settings, self._decision_log.counts, self.stage
-        self.controller.catch_up()
-        logits = self._logits(stage.model, frame)
-        if logits is None and stage.entry:
-            self.controller.collapse("an answer is not finite")
-            logits = self._logits(stage.source, frame)
+    def controller(self, camera: str) -> Controller:
+        """Each camera has its own condition and phase. They share all else."""
+        if camera not in self._controllers:
+            module = self._settings.strategy
+            kind = load_strategy(module, "DeviceStrategy") if module else DeviceStrategy
+            self._controllers[camera] = Controller(
+                kind(self._setup), self.membership, self._worker, self._decision_log
+            )
+        return self._controllers[camera]
+
+    def predict(self, frame: Frame, camera: str = "") -> Answer:
+        settings, counts = self._settings, self._decision_log.counts
+        controller = self.controller(camera)
+        swap = self.swap = controller.swap
+        self.membership.take_news()
+        controller.collect_job()
+        logits = self._logits(swap.model, frame)
+        if logits is None and swap.entry:
+            self.membership.raise_alarm("an answer is not finite")
+            logits = self._logits(swap.source, frame)
         if logits is None:
             raise FrameError("the source model's answer to this frame is not finite")
 
-        probabilities, serving = softmax(logits), stage.serving
+        probabilities, serving = softmax(logits), swap.serving
         index, nats = int(logits.argmax()), float(entropy(probabilities))
-        is_new = settings.adapt and self._repeat_filter.passes(frame.pixels)
-        if (
-            is_new
-            and serving == "source"
-            and settings.class_prior
-            and not self.controller.is_adapting
-        ):
-            index, unsettled = self._prior.choose(logits, probabilities, nats), index
+        seen = Seen(frame.pixels, logits, by_source=swap.entry is None)
+        is_new = settings.adapt and controller.repeat_filter.passes(frame.pixels)
+        if is_new and seen.by_source and controller.phase is not Phase.ADAPTING:
+            index, unsettled = controller.strategy.answer(seen, probabilities, nats), index
             serving = "source" if index == unsettled else "local"
         shown, shadow = probabilities, None
         if settings.shadow:
-            frozen = self._logits(stage.source, frame) if stage.entry else None
+            frozen = self._logits(swap.source, frame) if swap.entry else None
             shown = probabilities if frozen is None else softmax(frozen)
             index, shadow, serving = int(shown.argmax()), index, "source"
             counts["would_change"] += shadow != index
@@ -91,7 +101,7 @@ class Device:
             label=self._bundle.manifest.classes[index],
             confidence=float(shown[index]),
             entropy=nats if shown is probabilities else float(entropy(shown)),
-            version=self.controller.versions.version,
+            version=self.membership.versions.version,
             serving=serving,
             shadow_class_index=shadow,
         )
@@ -99,14 +109,14 @@ class Device:
         horizon = min(counts["frames"], HORIZON_FRAMES)
         self._ema_entropy += (answer.entropy - self._ema_entropy) / horizon
         if is_new:
-            self.controller.observe(frame, logits, nats)
+            controller.observe(frame, seen, nats)
         if settings.adapt:
-            self.controller.start_job()
+            controller.start_job()
         return answer
 
     def report(self) -> Report:
         """The link's thread calls this."""
-        frames, version = self._decision_log.counts["frames"], self.controller.versions.version
+        frames, version = self._decision_log.counts["frames"], self.membership.versions.version
         decisions = tuple(self._decision_log.unreported())
         return Report(frames, version, self._serving(), self._ema_entropy, decisions)
 
@@ -121,14 +131,14 @@ class Device:
             local_updates=counts["local"],
             shifts=counts["shift"],
             resets=counts["reset"],
-            version=self.controller.versions.version,
+            version=self.membership.versions.version,
             would_change=counts["would_change"],
             precision="int8" if self.runtime.int8 else "fp32",
         )
 
     def diagnostics(self) -> Diagnostics:
         change, gate, traffic = 0.0, None, self._port.traffic
-        if entry := self.stage.entry:
+        if entry := self.swap.entry:
             change = float(np.linalg.norm(entry.adaptation.theta - self._bundle.source_theta))
             gate = entry.adaptation.gate
         return Diagnostics(
@@ -136,7 +146,7 @@ class Device:
         )
 
     def _serving(self) -> Serving:
-        return "source" if self._settings.shadow else self.stage.serving
+        return "source" if self._settings.shadow else self.swap.serving
 
     def _logits(self, model: AnswerModel, frame: Frame) -> Floats | None:
         """None if they are not finite."""

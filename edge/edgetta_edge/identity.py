@@ -23,7 +23,7 @@ class Identity:
         device_id: str | None,
         group: str | None,
         credential: Credential | None,
-        state: Path | None,
+        state: Path,
     ) -> Identity:
         for what, name, enrolled in (
             ("device id", device_id, credential and credential.name),
@@ -39,15 +39,14 @@ class Identity:
         return cls(device_id, group or device_id)
 
 
-def _default_id(state: Path | None) -> str:
+def _default_id(state: Path) -> str:
     """The host's name and a random part: cloned machines must not share a learner by accident."""
-    file = state / "device-id" if state else None
-    if file and file.exists():
+    file = state / "device-id"
+    if file.exists():
         stored = file.read_text("utf-8-sig", errors="replace").strip()
         check_name(f"device id in {file}", stored)
         return stored
     host = re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname())[:40].strip("-") or "device"
     fresh = f"{host}-{secrets.token_hex(4)}"
-    if file:
-        write_atomically(file, fresh.encode())
+    write_atomically(file, fresh.encode())
     return fresh

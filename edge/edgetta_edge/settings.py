@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from edgetta_shared.cli.options import check_fields, fraction, option, positive, whole
+from edgetta_shared.cli.plugins import STRATEGY_HELP
 
 Share = Literal["samples", "statistics"]
 Precision = Literal["auto", "fp32", "int8"]
@@ -35,6 +36,7 @@ class Settings:
         not_ours=["bf16"],
     )
     provider: str = option("cpu", "an ONNX Runtime execution provider, such as cuda", str, "NAME")
+    strategy: str | None = option(None, STRATEGY_HELP, str, "MODULE")
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -2,11 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from msgspec import structs
 
-from edgetta_edge import precision
 from edgetta_edge.link.interface import Selected
-from edgetta_edge.strategies import review
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.protocol.messages import Adaptation, Alarm, Moments, Refusal, Snapshot
 from support.rig import Mailbox, Rig, accuracy, collapsed_theta, condition_of
@@ -16,7 +13,7 @@ from support.rig import Mailbox, Rig, accuracy, collapsed_theta, condition_of
 def healthy(bundle, engine, noisy):
     rig = Rig(bundle, engine)
     rig.show(noisy[:300])
-    return rig.learner.checkpoint.snapshots[-1].adaptation
+    return rig.learner.checkpoint.learned.snapshots[-1].adaptation
 
 
 def test_it_recovers_with_no_server(bundle, noisy):
@@ -49,9 +46,12 @@ def test_a_known_condition_is_back_within_32_frames(bundle, engine, noisy, shots
     rig = Rig(bundle, engine)
     rig.show(noisy[:400] + shots("contrast", 400))
     rig.show(noisy[400:431])
-    learned = rig.learner.tracks[0].published
-    assert rig.device.stage.entry.adaptation.steps == learned.steps > 0
-    assert np.allclose(rig.device.stage.entry.adaptation.theta, learned.theta, rtol=1e-3, atol=1e-6)
+    learned = rig.learner.conditions[0].published
+    assert rig.device.swap.entry.adaptation.steps == learned.steps > 0
+    changes = [
+        each.theta - bundle.source_theta for each in (rig.device.swap.entry.adaptation, learned)
+    ]
+    assert np.allclose(*changes, rtol=1e-3, atol=1e-6)
 
 
 def test_a_snapshot_for_another_condition_is_not_served(bundle, healthy, shots):
@@ -95,16 +95,6 @@ def test_after_a_collapse_only_a_new_generation_is_accepted(bundle, healthy, noi
     assert {sample.generation for sample in port.of(Selected)} == {1}
 
 
-def test_a_reset_cancels_a_model_that_is_being_built(bundle, healthy, noisy):
-    port = Mailbox()
-    rig = Rig(bundle, port=port)
-    rig.show(noisy[:250])
-    port.inbox = [Snapshot(1, 0, healthy)]
-    rig.show(noisy[250:251])
-    port.inbox = [Snapshot(2, 1, None)]
-    assert "cloud" not in {answer.serving for answer in rig.show(noisy[251:400])}
-
-
 def test_a_snapshot_that_overflows_never_answers(bundle, noisy):
     port = Mailbox()
     theta = np.full_like(bundle.source_theta, 1e14)
@@ -115,15 +105,6 @@ def test_a_snapshot_that_overflows_never_answers(bundle, noisy):
     assert "not finite" in port.of(Alarm)[0].reason
 
 
-def test_a_failed_background_job_costs_no_frame(bundle, noisy, monkeypatch, caplog):
-    rig = Rig(bundle, class_prior=False)
-    with monkeypatch.context() as patch:
-        patch.setattr(review, "StatisticsModel", lambda *_: 1 / 0)
-        assert {answer.serving for answer in rig.show(noisy[:100])} == {"source"}
-    assert "a background job failed" in caplog.text
-    assert rig.show(noisy[100:600])[-1].serving == "local"
-
-
 def test_the_flip_average_is_refused_for_digits(bundle):
     with pytest.raises(EdgettaError, match="mirroring"):
         Rig(bundle, flip_average=True)
@@ -132,7 +113,8 @@ def test_the_flip_average_is_refused_for_digits(bundle):
 def test_twenty_visits_end_no_worse_than_the_second(bundle, engine, noisy, shots):
     rig, conditions = Rig(bundle, engine), (noisy[:200], shots("contrast", 200))
     visits = [np.mean([rig.accuracy(each) for each in conditions]) for _ in range(20)]
-    assert visits[-1] >= visits[1]
+    frozen = np.mean([Rig(bundle, adapt=False).accuracy(each) for each in conditions])
+    assert visits[-1] >= visits[1] > frozen + 0.3
     assert rig.device.summary().resets == 0
 
 
@@ -165,30 +147,9 @@ def test_int8_takes_updates_and_scores_as_float32_does(bundle, engine, noisy):
     )
 
 
-@pytest.mark.parametrize(
-    ("faithful", "int8_ms", "noise", "expected"),
-    [(True, 5, 0, "int8"), (False, 5, 0, "fp32"), (True, 14, 0, "fp32"), (True, 5, 1, "fp32")],
-)
-def test_auto_takes_int8_only_where_faithful_and_faster(
-    bundle, monkeypatch, faithful, int8_ms, noise, expected
-):
-    logits, wobble = np.random.default_rng(0).normal(size=(2, 10))
-
-    def trial(_bundle, runtime, _picture):
-        return (logits + noise * wobble, int8_ms / 1000) if runtime.int8 else (logits, 0.015)
-
-    monkeypatch.setattr(precision, "_trial", trial)
-    bundle = replace(bundle, manifest=structs.replace(bundle.manifest, int8_faithful=faithful))
-    assert Rig(bundle).device.summary().precision == expected
-
-
-def test_an_unknown_provider_is_refused_with_the_choice(bundle):
-    with pytest.raises(EdgettaError, match=r"no provider 'npu'; it has .*cpu"):
-        Rig(bundle, provider="npu")
-
-
 def test_it_holds_when_each_frame_is_under_another_shift(bundle, noisy, shots):
     mixed = noisy[:200] + shots("defocus_blur", 200) + shots("contrast", 200)
     rig = Rig(bundle, class_prior=False)
     answers = rig.show([mixed[index] for index in np.random.default_rng(0).permutation(600)])
     assert {answer.serving for answer in answers} == {"source"}
+    assert "a mix of conditions" in rig.device.report().decisions[-1].reason

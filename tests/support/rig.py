@@ -1,4 +1,4 @@
-"""A device and a learner, joined on the virtual clock, for tests to drive frame by frame."""
+"""A device and a server, joined on the virtual clock, for tests to drive frame by frame."""
 
 import itertools
 import json
@@ -10,24 +10,39 @@ from pathlib import Path
 
 import numpy as np
 
-from edgetta_cloud.learning.learner import Learner
+from edgetta_cloud.hosting.limits import Limits
 from edgetta_edge.link.interface import Offline
 from edgetta_edge.settings import Settings
-from edgetta_shared.signals.condition import Condition, signature
+from edgetta_shared.signals.condition import Condition
+from edgetta_shared.signals.pixel_measures import pixel_measures
 from edgetta_sim.runners.arms import Timing
 from edgetta_sim.runners.split import VirtualDevice
+from edgetta_sim.runners.virtual import VirtualServer
+
+
+def virtual_server(engine, **limits):
+    return VirtualServer(engine, Timing(), 0, Limits(**limits))
+
+
+def learner_of(core):
+    (group,) = core.groups.values()
+    return group.learner
 
 
 class Rig:
-    def __init__(self, bundle, engine=None, port=None, learner=None, name="device", **settings):
-        self.learner = learner or (engine and Learner(engine, "group", np.random.default_rng(0)))
+    def __init__(self, bundle, engine=None, port=None, server=None, name="device", **settings):
+        self.server = server or (engine and virtual_server(engine))
         self._virtual = VirtualDevice(
-            name, bundle, Settings(**settings), port or self.learner, Timing()
+            name, bundle, Settings(**settings), port or self.server, Timing()
         )
         self.device = self._virtual.device
 
-    def show(self, shots):
-        return [self._virtual.show(image) for image, _ in shots]
+    @property
+    def learner(self):
+        return learner_of(self.server.core)
+
+    def show(self, shots, camera=""):
+        return [self._virtual.show(image, camera) for image, _ in shots]
 
     def accuracy(self, shots):
         return accuracy([answer.class_index for answer in self.show(shots)], shots)
@@ -63,7 +78,7 @@ def pixels_of(bundle, shots):
 
 
 def condition_of(bundle, shots):
-    return Condition.of(np.array([signature(pixels) for pixels in pixels_of(bundle, shots)]))
+    return Condition.of(np.array([pixel_measures(pixels) for pixels in pixels_of(bundle, shots)]))
 
 
 def collapsed_theta(bundle):

@@ -133,8 +133,8 @@ class FlattensWithView(nn.Module):
 
 def digits_that_can_fail():
     def fail_on_request(*_):
-        if Path(os.environ["FAULT_FILE"]).exists():
-            raise RuntimeError("a planted fault")
+        if (file := Path(os.environ["FAULT_FILE"])).exists():
+            raise (torch.AcceleratorError if file.read_text() else RuntimeError)("a planted fault")
 
     model = digits.network()
     model.register_forward_pre_hook(fail_on_request)

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 import pytest
 
 from edgetta_cloud.frontend.server import listening
-from edgetta_cloud.hosting import group
 from edgetta_cloud.hosting.backend import local_backend
 from edgetta_cloud.hosting.limits import Limits
 from edgetta_sim.faults.harness import FPS, write_frames
@@ -16,16 +15,8 @@ from support.ray_cluster import Cluster
 
 
 @pytest.fixture
-def serve_here(monkeypatch):
-    """Start the real gRPC server on a thread, so that a test can also look at its learners."""
-    learners = []
-
-    class Seen(group.Learner):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            learners.append(self)
-
-    monkeypatch.setattr(group, "Learner", Seen)
+def serve_here():
+    """Start the real gRPC server on a thread, so that a test can also look at its core."""
 
     def start(engine, state=None, authority=None, **limits):
         addresses, stop = queue.Queue(), threading.Event()
@@ -35,14 +26,14 @@ def serve_here(monkeypatch):
                 local_backend(engine, state, Limits(**limits)) as backend,
                 listening(backend, "127.0.0.1:0", authority) as address,
             ):
-                addresses.put(address)
+                addresses.put((address, backend.hosts[0].core))
                 await asyncio.to_thread(stop.wait)
 
         thread = threading.Thread(target=asyncio.run, args=(main(),))
         thread.start()
         stack.callback(thread.join)
         stack.callback(stop.set)
-        return addresses.get(timeout=30), learners
+        return addresses.get(timeout=30)
 
     with ExitStack() as stack:
         yield start

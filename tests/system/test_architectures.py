@@ -1,7 +1,5 @@
 """Real pretrained models, through prepare, serve and run."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -12,16 +10,12 @@ from edgetta_cloud.model.network import to_numpy
 from edgetta_cloud.model.options import ModelOptions
 from edgetta_cloud.prepare.prepare import prepare
 from edgetta_edge import Client, Settings
-from edgetta_edge.adaptation.controller import Controller
-from edgetta_edge.adaptation.repeat_filter import RepeatFilter
-from edgetta_edge.link.interface import Selected
-from edgetta_edge.strategies import review
-from edgetta_edge.strategies.verdict import Verdict
 from edgetta_shared.model.runtime import AnswerModel, Runtime
 from edgetta_shared.protocol.wire import Wire
 from edgetta_shared.signals.entropy import relative_error
 from edgetta_sim.bench.photos import sample_crops
-from support.rig import show_until
+from support import toy_strategy
+from support.rig import learner_of, show_until, wait_for
 
 
 @pytest.mark.network
@@ -34,35 +28,33 @@ from support.rig import show_until
         "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
     ],
 )
-def test_after_an_update_the_device_gives_the_learners_logits(
-    model, serve_here, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(RepeatFilter, "passes", lambda *_: True)
-    # Crops of three photos are too few subjects for the device to adapt of its own accord.
-    for judge in ("judge_by_probe", "judge_by_entropy"):
-        monkeypatch.setattr(review, judge, lambda *_: Verdict(True, "test"))
+def test_after_an_update_the_device_gives_the_learners_logits(model, serve_here, tmp_path):
     bundle = prepare(ModelOptions(model=model), tmp_path / "bundle")
     assert bundle.manifest.classes[1] == "goldfish"
-    engine = Engine.load(bundle, MethodChoice(), Hardware())
-    address, learners = serve_here(engine)
+    engine = Engine.load(bundle, MethodChoice(strategy=toy_strategy.__name__), Hardware())
+    address, core = serve_here(engine)
     crops = sample_crops(engine.method.fresh, 224, 224)
     shots, pixels = [(crop, 0) for crop in crops], crops[:4]
-    # The step is the same on every run: it takes each crop once, in order, whatever the timing.
-    unsent = list(crops)
+    settings = Settings(precision="fp32", upload_fraction=1, strategy=toy_strategy.__name__)
+    with Client(server=address, settings=settings) as client:
+        controller = client._installed.device.controller("")
 
-    def upload_in_order(controller, frame, *_):
-        condition = controller._detector.condition
-        if unsent and condition and controller._port.has_credit():
-            controller._port.send(Selected(0, condition, replace(frame, pixels=unsent.pop(0))))
+        def show_each_crop(is_teaching):
+            controller.strategy.is_teaching = is_teaching
+            for crop in crops:
+                client.predict(crop)
+            controller.strategy.is_teaching = False
+            return client.connected and controller.phase.uploads
 
-    monkeypatch.setattr(Controller, "_upload", upload_in_order)
-    with Client(server=address, settings=Settings(precision="fp32")) as client:
+        # The step is the same on every run: it takes each crop once, in order, whatever the timing.
+        wait_for(lambda: show_each_crop(is_teaching=False), 200)
+        show_each_crop(is_teaching=True)
         show_until(client, shots, lambda answer: answer.serving == "cloud", 200)
-        model = client._installed.device.stage.model
+        model = controller.swap.model
         on_device = np.array([model.logits(frame) for frame in pixels])
 
-    (snapshot,) = learners[0].checkpoint.snapshots
-    track, network = learners[0].tracks[0], engine.network
+    (snapshot,) = learner_of(core).checkpoint.learned.snapshots
+    track, network = learner_of(core).conditions[0], engine.network
     assert track.state.steps == snapshot.version == 1
     on_server = to_numpy(
         network(network.tensor(pixels), track.state.theta, track.statistics).logits

@@ -78,7 +78,7 @@ def test_a_freeze_lasts_through_a_restart_until_resumed(server, noisy):
         show_until(client, noisy, lambda _: client.connected)
         uploaded = client.summary().uploaded_frames
         assert [client.predict(image) for image, _ in 2 * noisy][-1].serving == "cloud"
-        assert client.summary().uploaded_frames <= uploaded + 64
+        assert client.summary().uploaded_frames == uploaded
         assert (server.group("dock")["frozen"], server.group("dock")["version"]) == (True, version)
         operate(server.address, "resume", "dock")
         show_until(client, noisy, lambda answer: answer.version > version)
@@ -96,7 +96,7 @@ def test_rollback_export_and_reset(server, bundle, noisy, tmp_path):
         return onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": inputs})[0]
 
     def on_device():
-        return np.array([client._installed.device.stage.model.logits(each) for each in pixels])
+        return np.array([client._installed.device.swap.model.logits(each) for each in pixels])
 
     with learned(server, noisy, "road", version=8) as client:
         operate(server.address, "freeze", "road")
@@ -112,7 +112,7 @@ def test_rollback_export_and_reset(server, bundle, noisy, tmp_path):
 
         operate(server.address, "reset", "road")
         assert show_until(client, noisy, lambda answer: answer.version > version).serving != "cloud"
-        source = client._installed.device.stage.source
+        source = client._installed.device.swap.source
         assert relative_error(exported(), np.array([source.logits(each) for each in pixels])) < 1e-4
     kinds = [each["kind"] for each in server.group("road")["decisions"] if not each["device"]]
     assert kinds == ["freeze", "rollback", "reset"]

@@ -21,7 +21,7 @@ def test_a_worker_dies_and_then_a_front_end(ray_cluster, bundle, endless_folder,
 
     def stored(group):
         history = list(Shelf(state, bundle, group).history())
-        for snapshot in (each for checkpoint in history for each in checkpoint.snapshots):
+        for snapshot in (each for checkpoint in history for each in checkpoint.learned.snapshots):
             content = snapshot.adaptation and snapshot.adaptation.theta.tobytes()
             assert contents.setdefault((group, snapshot.version), content) == content
         return history[0].version if history else 0

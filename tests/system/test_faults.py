@@ -3,6 +3,7 @@ version goes back. How soon adaptation resumes is timed by `edgetta-sim soak`, a
 
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -109,6 +110,15 @@ def test_a_learner_that_throws(harness):
     harness.resumes(PATIENCE_S)
 
 
+def test_a_gpu_error_ends_the_server_so_that_it_is_restarted(harness):
+    (harness.folder / "fault").write_text("gpu")
+    assert harness.server.wait(PATIENCE_S) == 1
+    assert "error: the GPU has failed" in log_of(harness, "server").splitlines()[-1]
+    (harness.folder / "fault").unlink()
+    harness.start_server()
+    harness.resumes(PATIENCE_S)
+
+
 def test_sigterm_drains_and_then_damaged_restored_and_wiped_state(harness):
     state, backup = harness.folder / "server", harness.folder / "backup"
 
@@ -148,7 +158,15 @@ def test_a_device_takes_up_the_servers_new_bundle(harness):
 
 
 def test_no_frame_reaches_a_disk(harness):
+    """The state holds what is listed here and nothing else, and none of that holds an image."""
+    known = r"lock|name|damaged|device-id|\d+\.(checkpoint|copy)"
+    harness.resumes(PATIENCE_S)
+    harness.kill_server(), harness.kill_device()
     for side in ("server", "device"):
-        for path in (harness.folder / side).rglob("*.checkpoint"):
-            assert b"JFIF" not in path.read_bytes()
-        assert "JFIF" not in log_of(harness, side)
+        files = [path for path in (harness.folder / side).rglob("*") if path.is_file()]
+        files = [path for path in files if "bundles" not in path.parts]
+        assert any(path.suffix == ".checkpoint" for path in files)
+        for path in files:
+            assert re.fullmatch(known, path.name) or path.suffix == ".partial", path
+        for path in (*files, harness.folder / f"{side}.log"):
+            assert not re.search(rb"JFIF|WEBP|\x89PNG", path.read_bytes()), path

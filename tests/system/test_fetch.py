@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from edgetta_cloud.learning.engine import Engine
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.model.hardware import Hardware
-from edgetta_edge import Client
+from edgetta_edge import Client, Settings
 from edgetta_shared.model.bundle import MANIFEST, SOURCE_NORMS, Bundle
 from edgetta_shared.protocol.fetch import fetch_bundle
 from edgetta_shared.protocol.transport import Endpoint
@@ -18,15 +18,16 @@ from support.permissions import unprivileged
 from support.rig import wait_for
 
 
+@pytest.mark.parametrize("settings", [{}, {"adapt": False}, {"max_kbps": 100}])
 def test_a_far_device_starts_on_its_copy_and_then_takes_the_new_bundle(
-    serve_here, engine, bundle, tmp_path
+    serve_here, engine, bundle, tmp_path, settings
 ):
     address, _ = serve_here(engine)
     stored = shutil.copytree(bundle.folder, tmp_path / "bundles/1")
     (stored / MANIFEST).write_bytes(replace(bundle.manifest, name="stored").sealed().encode())
     with (
         closing(Relay([address], round_trip_s=0.4)) as relay,
-        Client(server=relay.address, state=tmp_path) as client,
+        Client(server=relay.address, state=tmp_path, settings=Settings(**settings)) as client,
     ):
         assert client.bundle.manifest.name == "stored"
         wait_for(lambda: client.bundle.fingerprint == bundle.fingerprint)

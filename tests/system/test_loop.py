@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import os
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -12,13 +14,17 @@ import pytest
 from edgetta_cloud.learning import learner
 from edgetta_edge import Client, EdgettaError, FrameError, Settings
 from edgetta_edge.adaptation import controller
+from edgetta_edge.strategies import default
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
 from edgetta_shared.model import runtime
 from edgetta_shared.protocol.messages import UPLOAD_CREDIT, Hello, Moments, Ready, Sample
 from edgetta_shared.protocol.transport import CHANNEL_OPTIONS
 from edgetta_shared.protocol.wire import Wire
 from edgetta_shared.signals.recovery import EntropyWatch
-from support.rig import accuracy, condition_of, show_until, spoil, wait_for
+from edgetta_shared.state.store import Shelf
+from edgetta_sim.runners.processes import serving
+from support import toy_strategy
+from support.rig import accuracy, condition_of, learner_of, show_until, spoil, wait_for
 
 
 class Blind(EntropyWatch):
@@ -37,15 +43,15 @@ def test_a_collapse_is_undone_when_only_one_side_can_see_it(
     else:
         monkeypatch.setattr(controller, "EntropyWatch", Blind)
         # Or else it would stop uploading, and the server would see nothing.
-        monkeypatch.setattr(controller, "_LEAST_UPLOAD_VARIETY", 0)
-    address, learners = serve_here(engine)
+        monkeypatch.setattr(default, "_LEAST_UPLOAD_VARIETY", 0)
+    address, core = serve_here(engine)
     with Client(server=address) as client:
         show_until(client, noisy, lambda answer: answer.serving == "cloud")
-        (group,) = learners
+        group = learner_of(core)
 
         def has_reset(_):
             if group.checkpoint.generation == 0:
-                group_tracks = [track for track in group.tracks if track.state.theta[-1] < 10]
+                group_tracks = [track for track in group.conditions if track.state.theta[-1] < 10]
                 spoil(group_tracks, bundle)
             return client.summary().resets and group.checkpoint.generation
 
@@ -63,7 +69,7 @@ def test_a_collapse_is_undone_when_only_one_side_can_see_it(
 
 
 def test_a_group_pools_statistics_and_no_frames(engine, noisy, serve_here):
-    address, learners = serve_here(engine)
+    address, core = serve_here(engine)
     options = {"server": address, "group": "yard", "settings": Settings(share="statistics")}
     with Client(**options) as first, Client(**options) as second:
         for client in (first, second, first):
@@ -74,11 +80,14 @@ def test_a_group_pools_statistics_and_no_frames(engine, noisy, serve_here):
         def pooled():
             for client in (first, second):
                 client.predict(next(images))
-            return max(s.adaptation.statistics.frames for s in learners[0].checkpoint.snapshots)
+            return max(
+                s.adaptation.statistics.frames
+                for s in learner_of(core).checkpoint.learned.snapshots
+            )
 
         wait_for(lambda: pooled() == 256)
         assert first.summary().uploaded_frames == second.summary().uploaded_frames == 0
-    assert len(learners) == 1
+    assert len(core.groups) == 1
 
 
 def test_slow_work_stays_off_the_inference_thread(engine, noisy, serve_here, monkeypatch):
@@ -161,3 +170,23 @@ def test_the_client_outlives_a_bad_frame_but_not_its_close(bundle):
         assert client.predict(np.zeros((48, 64), np.uint8)).frame == 0
     with pytest.raises(EdgettaError, match="closed"):
         client.predict(np.zeros((48, 64), np.uint8))
+
+
+def test_a_strategy_in_one_file_runs_on_a_real_device_and_server(bundle, noisy, tmp_path):
+    toy = Settings(strategy=toy_strategy.__name__)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+        options = ["--strategy", toy.strategy, "--state", tmp_path]
+        with (
+            serving(bundle.folder, options, tmp_path / "log") as address,
+            Client(server=address, group="toy", settings=toy) as client,
+        ):
+            show_until(client, noisy, lambda answer: answer.serving == "cloud")
+            answers = [client.predict(image).class_index for image, _ in noisy[:200]]
+            with Client(server=address, group="other") as other:
+                log = tmp_path / "log"
+                show_until(other, noisy, lambda _: "different strategies" in log.read_text())
+    assert accuracy(answers, noisy[:200]) > 0.6
+    assert "the toy always adapts" in client.decisions()[0].reason
+    (learned,) = next(Shelf(tmp_path, bundle, "toy").history()).learned.adaptations
+    assert (len(learned.condition.mean), learned.statistics.frames) == (1, toy_strategy.FRAMES)

@@ -1,18 +1,16 @@
-"""One device's open stream: its messages go to the group's host, and the news comes back."""
+"""One device's open gRPC stream: its messages go to the group's host, and the replies come back."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable
 
 from edgetta_cloud.hosting.host import Host
-from edgetta_cloud.hosting.session import Session, credit_window
-from edgetta_cloud.security.access import Caller, Context
+from edgetta_cloud.security.access import Context
 from edgetta_proto.v1 import edgetta_pb2 as pb
-from edgetta_shared.errors import EdgettaError, MessageError, UnavailableError
-from edgetta_shared.protocol import messages as m
+from edgetta_shared.errors import EdgettaError, UnavailableError
+from edgetta_shared.protocol.messages import Hello
 from edgetta_shared.protocol.wire import Wire, size_bytes
 
 log = logging.getLogger("edgetta.server")
@@ -21,134 +19,55 @@ MAX_MESSAGES_PER_S = 1000
 _WRITE_TIMEOUT_S = 120.0
 
 
-@dataclass
-class Pressure:
-    """Of all the streams of a front end."""
-
-    sessions: int = 0
-    backlog: int = 0
-
-
 class DeviceStream:
-    def __init__(
-        self, hello: m.Hello, host: Host, wire: Wire, context: Context, pressure: Pressure
+    def __init__(self, host: Host, wire: Wire, context: Context) -> None:
+        self._host, self._wire, self._context = host, wire, context
+
+    async def run(
+        self, hello: Hello, requests: AsyncIterator[pb.Up], *ends: Awaitable[object]
     ) -> None:
-        self._hello, self._host, self._wire = hello, host, wire
-        self._context, self._pressure = context, pressure
-        self._session = Session(hello)
-        self._news = m.Checkpoint(version=hello.version)
-        self._overruled: m.Overruled | None = None
-        self._uploads: set[asyncio.Task[object]] = set()
-        self._wake = asyncio.Event()
-        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._bytes_up = self._bytes_down = 0
+        """Until the device or the host ends the stream, or one of `ends` is done."""
+        tasks = [asyncio.ensure_future(end) for end in ends]
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(lambda: [task.cancel() for task in tasks])
+            ticket = await self._host.open(hello)
+            stack.push_async_callback(self._close, ticket)
+            log.info("%s joined the group %s", hello.device, hello.group)
+            # Or else an error during the first write would send it twice, and hang the call.
+            await self._context.send_initial_metadata(())
+            parts = self._read_all(ticket, requests), self._write_all(ticket)
+            tasks += map(asyncio.create_task, parts)
+            done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in pending:
+                task.cancel()
+            await asyncio.gather(*done)
 
-    def end(self, error: BaseException | None = None) -> None:
-        if self._ended.done():
-            return
-        if error:
-            self._ended.set_exception(error)
-        else:
-            self._ended.set_result(None)
-
-    async def run(self, requests: AsyncIterator[pb.Up], caller: Caller) -> None:
-        hello = self._hello
-        self._overruled = await self._host.handle(hello.group, hello.device, hello)
-        log.info("%s joined the group %s", hello.device, hello.group)
-        self._pressure.sessions += 1
-        parts = (self._write_all(), self._read_all(requests), self._watch(), caller.until_revoked())
-        tasks = [asyncio.create_task(part) for part in parts]
-        for task in tasks:
-            task.add_done_callback(
-                lambda done: None if done.cancelled() else self.end(done.exception())
-            )
-        try:
-            await self._ended
-        finally:
-            self._pressure.sessions -= 1
-            for unfinished in (*tasks, *self._uploads):
-                unfinished.cancel()
-            with contextlib.suppress(EdgettaError):
-                await self._report(None)
-
-    async def _read_all(self, requests: AsyncIterator[pb.Up]) -> None:
-        group, device, due_s = self._hello.group, self._hello.device, 0.0
+    async def _read_all(self, ticket: str, requests: AsyncIterator[pb.Up]) -> None:
+        due_s = 0.0
         async for request in requests:
-            self._bytes_up += size_bytes(request)
-            match message := self._wire.decode_up(request):
-                case m.Hello():
-                    raise MessageError("a stream has one hello")
-                case m.Sample() | m.Moments():
-                    self._start_upload(message)
-                case m.Alarm():
-                    self._overruled = await self._host.handle(group, device, message)
-                case m.Ready():
-                    self._session.ready = True
-                case m.Report():
-                    await self._report(message)
-                case m.Refusal(version, reason):
-                    log.debug("%s dropped snapshot %d: %s", device, version, reason)
-            self._wake.set()
+            await self._host.receive(ticket, self._wire.decode_up(request), size_bytes(request))
             # A device that sends too fast is read more slowly, and TCP holds it back.
             due_s = max(due_s, time.monotonic() - 1) + 1 / MAX_MESSAGES_PER_S
             if (early_s := due_s - time.monotonic()) > 0:
                 await asyncio.sleep(early_s)
-        await asyncio.gather(*self._uploads)
+        await self._host.receive(ticket, None, 0)
+        await asyncio.Future()  # the writer ends the stream, once the uploads are taken in
 
-    def _start_upload(self, upload: m.Upload) -> None:
-        def on_done(task: asyncio.Task[object]) -> None:
-            self._uploads.remove(task)
-            self._pressure.backlog -= 1
-            self._session.taken()
-            self._wake.set()
-            if not task.cancelled() and task.exception():
-                self.end(task.exception())
+    async def _write_all(self, ticket: str) -> None:
+        sent_bytes = 0
+        while (replies := await self._host.replies(ticket, sent_bytes)) is not None:
+            sent_bytes = 0
+            while replies:  # emptied, so that an idle group's snapshots do not stay in memory
+                sent_bytes += await self._write(self._wire.encode_down(replies.pop(0)))
 
-        self._session.spend()
-        self._pressure.backlog += 1
-        task: asyncio.Task[object] = asyncio.create_task(
-            self._host.handle(self._hello.group, self._hello.device, upload)
-        )
-        self._uploads.add(task)
-        task.add_done_callback(on_done)
-
-    async def _watch(self) -> None:
-        version, frozen = self._hello.version, False
-        while True:
-            if news := await self._host.watch(self._hello.group, version, frozen):
-                self._news, version, frozen = news, max(version, news.version), news.frozen
-                self._wake.set()
-                del news  # the snapshots of an idle group should not stay in memory
-
-    async def _write_all(self) -> None:
-        session = self._session
-        await self._write(session.welcome(self._window()))
-        while True:
-            self._wake.clear()
-            if overruled := self._overruled:
-                self._overruled = None
-                await self._write(overruled)
-            while snapshot := session.next_snapshot(self._news):
-                await self._write(snapshot)
-            if not self._news.newer_than(session.version):
-                self._news = m.Checkpoint(frozen=self._news.frozen)
-            if credit := session.credit(self._window()):
-                await self._write(credit)
-            await self._wake.wait()
-
-    def _window(self) -> int:
-        pressure = self._pressure
-        return 0 if self._news.frozen else credit_window(pressure.sessions, pressure.backlog)
-
-    async def _write(self, message: m.Down) -> None:
-        encoded = self._wire.encode_down(message)
-        self._bytes_down += size_bytes(encoded)
+    async def _write(self, message: pb.Down) -> int:
         try:
             async with asyncio.timeout(_WRITE_TIMEOUT_S):
-                await self._context.write(encoded)
+                await self._context.write(message)
         except TimeoutError as error:
             raise UnavailableError("the device has stopped reading its stream") from error
+        return size_bytes(message)
 
-    async def _report(self, report: m.Report | None) -> None:
-        counts, self._bytes_up, self._bytes_down = (self._bytes_up, self._bytes_down), 0, 0
-        await self._host.report(self._hello.group, self._hello.device, report, *counts)
+    async def _close(self, ticket: str) -> None:
+        with contextlib.suppress(EdgettaError):
+            await self._host.close(ticket)

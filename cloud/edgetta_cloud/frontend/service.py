@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import grpc
 import msgspec
 
-from edgetta_cloud.frontend.device_stream import DeviceStream, Pressure
+from edgetta_cloud.frontend.device_stream import DeviceStream
 from edgetta_cloud.hosting.backend import Backend
 from edgetta_cloud.security.access import AccessError, Caller, Context
 from edgetta_cloud.security.authority import Authority
@@ -22,7 +21,6 @@ from edgetta_shared.protocol.wire import Wire
 
 log = logging.getLogger("edgetta.server")
 
-MAX_STREAMS_OF_A_DEVICE = 4
 _CHUNK_BYTES = 2**18
 _HELLO_TIMEOUT_S = 10.0
 
@@ -55,13 +53,10 @@ class Service(EdgettaServicer):
     def __init__(self, backend: Backend, authority: Authority | None) -> None:
         self._backend, self._bundle, self._authority = backend, backend.bundle, authority
         self._wire = Wire(self._bundle)
-        self._pressure = Pressure()
-        self._open: defaultdict[tuple[str, str], list[DeviceStream]] = defaultdict(list)
+        self._draining = asyncio.Event()
 
     def drain(self) -> None:
-        for conversations in self._open.values():
-            for conversation in conversations:
-                conversation.end()
+        self._draining.set()
 
     async def FetchBundle(self, request: pb.BundleRequest, context: Context) -> None:  # type: ignore[override]
         async with _named_status(context):
@@ -82,36 +77,27 @@ class Service(EdgettaServicer):
             caller, requests = Caller.of(context, self._authority, "device"), aiter(requests)
             hello = await self._hello(requests)
             caller.check(hello)
-            host = self._backend.host_of(hello.group)
-            conversation = DeviceStream(hello, host, self._wire, context, self._pressure)
-            own = self._open[key := (hello.group, hello.device)]
-            own.append(conversation)
-            # The oldest are most likely dead, and not yet timed out.
-            for old in own[:-MAX_STREAMS_OF_A_DEVICE]:
-                old.end(
-                    errors.LimitError(f"a device has at most {MAX_STREAMS_OF_A_DEVICE} streams")
-                )
-            try:
-                await conversation.run(requests, caller)
-            finally:
-                own.remove(conversation)
-                if not own:
-                    del self._open[key]
+            stream = DeviceStream(self._backend.host_of(hello.group), self._wire, context)
+            await stream.run(hello, requests, caller.until_revoked(), self._draining.wait())
 
     async def Control(self, request: pb.Command, context: Context) -> pb.Reply:
         reply = pb.Reply()
         async with _named_status(context):
             member = Caller.of(context, self._authority, "operator").member
             group, host = request.group, self._backend.host_of(request.group)
+            key = self._backend.key(group)
             match request.action:
                 case "history":
-                    return pb.Reply(json=msgspec.json.encode(await host.history(group)).decode())
+                    return pb.Reply(json=msgspec.json.encode(await host.history(key)).decode())
                 case "export":
-                    if snapshot := await host.snapshot(group, request.version):
+                    if snapshot := await host.snapshot(key, request.version):
                         reply.snapshot.CopyFrom(self._wire.encode_snapshot(snapshot))
                 case "freeze" | "resume" | "reset" | "rollback":
                     operator = member.name if member else "an operator"
-                    await host.command(group, request.action, request.version, operator)
+                    await host.command(key, request.action, request.version, operator)
+                case "forget":
+                    await host.forget(key)
+                    return pb.Reply(json=msgspec.json.encode({"forgotten": group}).decode())
                 case unknown if unknown != "status":
                     raise errors.MessageError(f"{unknown[:80]!r} is no known command")
             reply.json = msgspec.json.encode(await self._backend.status(group)).decode()

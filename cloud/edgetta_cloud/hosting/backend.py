@@ -10,13 +10,14 @@ from pathlib import Path
 
 import psutil
 
+from edgetta_cloud.hosting.core import Core
 from edgetta_cloud.hosting.host import Host
 from edgetta_cloud.hosting.limits import Limits
-from edgetta_cloud.hosting.status import HostStatus, Status
+from edgetta_cloud.hosting.status import GroupKey, HostStatus, Status
 from edgetta_cloud.learning.engine import Engine
 from edgetta_shared.errors import UnavailableError
 from edgetta_shared.model.bundle import Bundle
-from edgetta_shared.state.store import state_folder
+from edgetta_shared.state.folder import state_folder
 
 log = logging.getLogger("edgetta.server")
 
@@ -32,12 +33,15 @@ class Backend:
     bundle: Bundle
     hosts: Sequence[Host]
 
+    def key(self, group: str) -> GroupKey:
+        return GroupKey(self.bundle.fingerprint, group)
+
     def host_of(self, group: str) -> Host:
         return self.hosts[place_of(group, len(self.hosts))]
 
     async def status(self, group: str | None = None) -> Status:
         if group:
-            answers: list[HostStatus | None] = [await self.host_of(group).status(group)]
+            answers: list[HostStatus | None] = [await self.host_of(group).status(self.key(group))]
         else:
             answers = await asyncio.gather(*map(_status_if_reachable, self.hosts))
         parts, own = [part for part in answers if part], psutil.Process()
@@ -62,13 +66,14 @@ async def _status_if_reachable(host: Host) -> HostStatus | None:
 async def local_backend(
     engine: Engine, state: Path | None, limits: Limits
 ) -> AsyncIterator[Backend]:
-    with state_folder(state) as folder:
-        host = Host(engine, folder, limits, lasting=state is not None)
+    """If the host fails, the block is cancelled and its error is raised."""
+    with state_folder(state, f"server {engine.bundle.manifest.name}") as folder:
+        host, block = Host(Core([engine], folder, limits)), asyncio.current_task()
         running = asyncio.create_task(host.run())
+        running.add_done_callback(lambda _: block and running.exception() and block.cancel())
         log.info("learning with %s on %s", engine.choice.name, engine.network.hardware)
         try:
             yield Backend(engine.bundle, [host])
         finally:
-            running.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await running
+            host.stop()
+            await running

@@ -1,190 +1,126 @@
-"""The groups that one process holds. A server has one host, or under Ray one in each actor."""
+"""A core on an event loop, with a thread for its work. Under Ray, each actor has one."""
 
 import asyncio
 import contextlib
 import os
-import shutil
-import time
-from collections.abc import Callable
-from pathlib import Path
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import psutil
 
-from edgetta_cloud.hosting.group import Group
-from edgetta_cloud.hosting.learner_thread import LearnerThread
-from edgetta_cloud.hosting.limits import Limits
-from edgetta_cloud.hosting.status import History, HostStatus, Stored
-from edgetta_cloud.learning.engine import Engine
-from edgetta_cloud.learning.learner import Learner, Lesson
-from edgetta_shared.errors import EdgettaError, LimitError
-from edgetta_shared.protocol.messages import (
-    REPORT_EVERY_S,
-    Checkpoint,
-    Decision,
-    Hello,
-    Overruled,
-    Report,
-    Snapshot,
-    Upload,
-)
-from edgetta_shared.state.store import Shelf, stored_groups
+from edgetta_cloud.hosting import commands
+from edgetta_cloud.hosting.core import TIDY_EVERY_S, Core
+from edgetta_cloud.hosting.session import Session
+from edgetta_cloud.hosting.status import GroupKey, History, HostStatus
+from edgetta_cloud.hosting.work import Job
+from edgetta_shared.errors import UnavailableError
+from edgetta_shared.protocol.messages import Down, Hello, Snapshot, Up
 
-STATES_KEPT = 12
-_SILENCE_S = 12 * REPORT_EVERY_S
-_WATCH_S = 20.0
-_TIDY_EVERY_S = 2.0
+_POLL_S = 20.0
 
 
 class Host:
-    def __init__(
-        self,
-        engine: Engine,
-        state: Path,
-        limits: Limits,
-        lasting: bool = True,
-        owns: Callable[[str], bool] = lambda _: True,
-    ) -> None:
-        """A state that is not `lasting` is a scratch folder, from which absent groups go."""
-        self._engine, self._state, self._limits, self._lasting = engine, state, limits, lasting
-        self._worker = LearnerThread(engine.method.fresh)
-        self.groups: dict[str, Group] = {}
-        self._replay_bytes = limits.replay_mb * 10**6
-        for name in filter(owns, stored_groups(state, engine.bundle)):
-            group = self._add(name)
-            group.announce(next(group.shelf.history(), Checkpoint()))
+    """Its arguments and results are plain values, so that a front end can call it from afar."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self._sessions: dict[str, Session] = {}
+        self._wake, self._is_stopping = asyncio.Event(), False
+        core.work.wake = self._wake.set
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._worker.run(self.groups))
-            while True:
-                await asyncio.sleep(_TIDY_EVERY_S)
-                self._tidy()
+        """Until `stop`, and then until every group is stored. Raises `DeviceLostError`."""
+        loop, core = asyncio.get_running_loop(), self.core
+        tidying = asyncio.create_task(self._tidy())
+        try:
+            with ThreadPoolExecutor(1, "edgetta-learner") as thread:
+                while (jobs := core.work.take()) or not self._is_stopping:
+                    if jobs:
+                        await loop.run_in_executor(thread, _run_all, jobs)
+                        core.finish(jobs)
+                    else:
+                        self._wake.clear()
+                        await self._wake.wait()
+        finally:
+            tidying.cancel()
 
-    async def handle(self, name: str, device: str, message: Lesson) -> Overruled | None:
-        group, is_upload = self._group(name), isinstance(message, Upload)
-        group.used_s = time.monotonic()
+    def stop(self) -> None:
+        self._is_stopping = True
+        self.core.tidy(is_stopping=True)
+        self._wake.set()
 
-        def work(learner: Learner) -> Overruled | None:
-            version = learner.checkpoint.version
-            reply = learner.handle(device, message)
-            if is_upload and self._worker.has_spare_time:
-                learner.use_spare_time()
-            if learner.checkpoint.version != version:
-                learner.replay.trim(self._replay_bytes)
-            return reply
+    async def open(self, hello: Hello) -> str:
+        """Return the stream's ticket, which the other calls take."""
+        self._sessions[ticket := secrets.token_hex(8)] = self.core.open(hello)
+        return ticket
 
-        reply = await self._worker.submit(group, work, urgent=not is_upload)
-        group.uploads += is_upload
-        if isinstance(message, Hello):
-            group.note_stream(device, +1)
-        return reply
-
-    async def report(
-        self, name: str, device: str, report: Report | None, bytes_up: int, bytes_down: int
-    ) -> None:
-        """With the bytes since the last. Without a report, the device's stream has ended."""
-        group = self._group(name)
-        group.bytes_up += bytes_up
-        group.bytes_down += bytes_down
-        if report:
-            group.note_report(device, report)
+    async def receive(self, ticket: str, message: Up | None, size_bytes: int) -> None:
+        """Without a message, the device has no more to say."""
+        session = self._session(ticket)
+        if message:
+            self.core.receive(session, message, size_bytes)
         else:
-            group.note_stream(device, -1)
+            session.is_leaving = True
+            session.wake()
 
-    async def watch(self, name: str, version: int, frozen: bool) -> Checkpoint | None:
-        """The group's checkpoint, once it differs from what the caller has; None after a while."""
-        group = self._group(name)
+    async def replies(self, ticket: str, sent_bytes: int) -> list[Down] | None:
+        """As `Core.replies`, but it waits a while for there to be some."""
+        session, woken = self._session(ticket), asyncio.Event()
+        session.wake = woken.set
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_WATCH_S):
-                while group.outline.version <= version and group.outline.frozen == frozen:
-                    await group.changed.wait()
-                if learner := group.learner:
-                    return learner.checkpoint
-                return await self._worker.submit(group, lambda learner: learner.checkpoint)
-        return None
+            async with asyncio.timeout(_POLL_S):
+                while (replies := self.core.replies(session, sent_bytes)) == []:
+                    woken.clear()
+                    sent_bytes = 0
+                    await woken.wait()
+                return replies
+        return []
 
-    async def status(self, name: str | None = None) -> HostStatus:
-        groups = [self._known(name)] if name else self.groups.values()
-        waiting = self._worker.scheduler.waiting
-        statuses = [group.status(waiting(group.name), in_detail=bool(name)) for group in groups]
-        return HostStatus(statuses, psutil.Process().memory_info().rss, os.getpid())
+    async def close(self, ticket: str) -> None:
+        if session := self._sessions.pop(ticket, None):
+            self.core.close(session)
 
-    async def history(self, name: str) -> History:
-        group = self._known(name)
-        states = {each.version: Stored.of(each) for each in reversed(await _stored(group))}
-        return History(name, list(states.values()), group.decisions())
+    async def status(self, key: GroupKey | None = None) -> HostStatus:
+        return HostStatus(self.core.status(key), psutil.Process().memory_info().rss, os.getpid())
 
-    async def snapshot(self, name: str, version: int) -> Snapshot | None:
-        """The one with that version, or with 0 the newest. None if the group has the source."""
-        stored = await _stored(self._known(name))
-        if not version:
-            return stored[0].snapshots[-1] if stored and stored[0].snapshots else None
-        for snapshot in (each for checkpoint in stored for each in checkpoint.snapshots):
-            if snapshot.version == version:
-                return snapshot
-        raise _not_kept(name, version)
+    async def history(self, key: GroupKey) -> History:
+        group = self.core.known(key)
+        states = await asyncio.to_thread(commands.stored_states, group)
+        return History(key.name, states, group.decisions())
 
-    async def command(self, name: str, action: str, version: int, operator: str) -> None:
-        group, reason = self._known(name), f"by {operator}"
-        earlier = await _earlier(group, version) if action == "rollback" else None
+    async def snapshot(self, key: GroupKey, version: int) -> Snapshot | None:
+        return await asyncio.to_thread(commands.stored_snapshot, self.core.known(key), version)
 
-        def work(learner: Learner) -> None:
-            if earlier:
-                learner.roll_back(earlier, f"to version {earlier.version}, {reason}")
-            elif action == "reset":
-                learner.reset(reason)
-            else:
-                frozen = action == "freeze"
-                learner.publisher.record(Decision("freeze" if frozen else "resume", reason), frozen)
+    async def command(self, key: GroupKey, action: str, version: int, operator: str) -> None:
+        group = self.core.known(key)
+        await self._do(Job(group, partial(commands.carry_out, group, action, version, operator)))
 
-        await self._worker.submit(group, work)
+    async def forget(self, key: GroupKey) -> None:
+        await self._do(self.core.forget(key))
 
-    def _known(self, name: str) -> Group:
-        if name not in self.groups:
-            raise EdgettaError(f"there is no group {name!r}; `edgetta-cloud status` lists them")
-        return self.groups[name]
+    async def _do(self, job: Job[None]) -> None:
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        job.on_result, job.on_error = done.set_result, done.set_exception
+        self.core.work.add(job)
+        await asyncio.shield(done)
 
-    def _group(self, name: str) -> Group:
-        if name not in self.groups and len(self.groups) >= self._limits.max_groups:
-            raise LimitError(f"the server holds its limit of {self._limits.max_groups} groups")
-        return self.groups.get(name) or self._add(name)
+    def _session(self, ticket: str) -> Session:
+        if ticket not in self._sessions:
+            raise UnavailableError("the learner has restarted, or has given this stream up")
+        return self._sessions[ticket]
 
-    def _add(self, name: str) -> Group:
-        shelf = Shelf(self._state, self._engine.bundle, name, STATES_KEPT)
-        group = self.groups[name] = Group(name, self._engine, shelf)
-        return group
-
-    def _tidy(self) -> None:
-        groups, now = list(self.groups.values()), time.monotonic()
-        resident = sum(group.learner is not None for group in groups)
-        self._replay_bytes = self._limits.replay_mb * 10**6 // max(resident, 1)
-        for group in groups:
-            group.sample_curves(_SILENCE_S)
-            if now - group.used_s < self._limits.idle_s or self._worker.scheduler.waiting(
-                group.name
-            ):
-                continue
-            if group.learner:
-                self._worker.unload(group)
-            elif not group.is_connected and not (self._lasting and group.outline.time_s):
-                del self.groups[group.name]
-                self._worker.scheduler.forget(group.name)
-                if not self._lasting:
-                    shutil.rmtree(group.shelf.folder, ignore_errors=True)
+    async def _tidy(self) -> None:
+        while True:
+            await asyncio.sleep(TIDY_EVERY_S)
+            # A session whose front end died never comes to `close`.
+            self._sessions = {
+                key: each for key, each in self._sessions.items() if not each.is_closed
+            }
+            self.core.tidy()
 
 
-async def _stored(group: Group) -> list[Checkpoint]:
-    return await asyncio.to_thread(list, group.shelf.history())
-
-
-async def _earlier(group: Group, version: int) -> Checkpoint:
-    """The state with that version, or with 0 the one before the newest."""
-    for checkpoint in await _stored(group):
-        if checkpoint.version == version if version else checkpoint.version < group.outline.version:
-            return checkpoint
-    raise _not_kept(group.name, version)
-
-
-def _not_kept(name: str, version: int) -> EdgettaError:
-    what = f"version {version}" if version else "earlier version"
-    return EdgettaError(f"the group {name} keeps no {what}; `edgetta-cloud history` lists them")
+def _run_all(jobs: list[Job[Any]]) -> None:
+    for job in jobs:
+        job.run()

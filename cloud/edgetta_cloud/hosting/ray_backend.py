@@ -19,6 +19,7 @@ import ray
 import torch
 
 from edgetta_cloud.hosting.backend import Backend, place_of
+from edgetta_cloud.hosting.core import Core
 from edgetta_cloud.hosting.host import Host
 from edgetta_cloud.hosting.limits import Limits
 from edgetta_cloud.learning.engine import Engine
@@ -63,23 +64,31 @@ class _Actor:
         if bundle.fingerprint != assignment.fingerprint or not assignment.state.is_dir():
             raise EdgettaError("every node must see the same bundle and the same state folder")
         hardware = Hardware.choose(assignment.device, assignment.precision)
-        self._host = Host(
-            Engine.load(bundle, assignment.choice, hardware),
+        core = Core(
+            [Engine.load(bundle, assignment.choice, hardware)],
             assignment.state,
             assignment.limits,
             owns=lambda group: place_of(group, assignment.learners) == place,
         )
+        self._host = Host(core)
         self._running: asyncio.Task[None] | None = None
 
     async def assignment(self) -> Assignment:
         return self._assignment
 
     async def call(self, method: str, *arguments: object) -> tuple[object, EdgettaError | None]:
-        self._running = self._running or asyncio.create_task(self._host.run())
+        self._running = self._running or asyncio.create_task(self._run())
         try:
             return await getattr(self._host, method)(*arguments), None
         except EdgettaError as error:
             return None, error
+
+    async def _run(self) -> None:
+        try:
+            await self._host.run()
+        except Exception:
+            log.exception("the learner cannot go on, and exits for Ray to restart it")
+            os._exit(1)
 
 
 class _RemoteHost:

@@ -1,14 +1,10 @@
-"""The server's end of one device's stream, without the socket: its credit and its turn."""
+"""The server's end of one device's stream, without the socket: its credit, and what it is owed."""
 
-from edgetta_shared.errors import LimitError
-from edgetta_shared.protocol.messages import (
-    UPLOAD_CREDIT,
-    Checkpoint,
-    Credit,
-    Hello,
-    Snapshot,
-    Welcome,
-)
+from collections.abc import Callable
+
+from edgetta_shared.errors import EdgettaError, LimitError
+from edgetta_shared.protocol import messages as m
+from edgetta_shared.state.checkpoints import Checkpoint
 
 _LEAST_CREDIT = 2
 # Uploads that may wait in all, and how many mean that the learners are behind.
@@ -17,41 +13,59 @@ _MOST_UPLOADS, _BACKLOG = 4096, 256
 
 def credit_window(sessions: int, backlog: int) -> int:
     """How many uploads each device may have under way. It shrinks as the server falls behind."""
-    share = min(_MOST_UPLOADS // max(sessions, 1), UPLOAD_CREDIT * _BACKLOG // max(backlog, 1))
-    return max(_LEAST_CREDIT, min(share, UPLOAD_CREDIT))
+    share = min(_MOST_UPLOADS // max(sessions, 1), m.UPLOAD_CREDIT * _BACKLOG // max(backlog, 1))
+    return max(_LEAST_CREDIT, min(share, m.UPLOAD_CREDIT))
 
 
 class Session:
     """Nothing queues on the way down: a device that is slow to ask gets the newest."""
 
-    def __init__(self, hello: Hello) -> None:
-        self.version = hello.version
-        self.ready = False
-        self._unspent = self._waiting = self._taken = 0
-
-    def welcome(self, window: int) -> Welcome:
-        self._unspent = window
-        return Welcome(window)
+    def __init__(self, hello: m.Hello, window: int, now_s: float) -> None:
+        self.device, self.version = hello.device, hello.version
+        self.heard_s = self.polled_s = now_s
+        self.is_greeted = self.is_ready = self.is_leaving = self.is_closed = False
+        self.alarm: m.Alarm | None = None
+        """One that waits for the learner."""
+        self.overruled: m.Overruled | None = None
+        self.error: EdgettaError | None = None
+        self.wake: Callable[[], None] = lambda: None
+        """Called when there may be something new to send."""
+        self.waiting = 0
+        """Uploads that the learner has not yet taken in."""
+        self._unspent, self._withdrawn, self._taken = window, 0, 0
+        self._was_frozen: bool | None = None
 
     def spend(self) -> None:
-        if self._unspent < 1:
+        if self._unspent:
+            self._unspent -= 1
+        elif self._withdrawn:  # it was on its way when the group was frozen
+            self._withdrawn -= 1
+        else:
             raise LimitError("the device has sent more uploads than it had credit for")
-        self._unspent -= 1
-        self._waiting += 1
+        self.waiting += 1
 
-    def taken(self) -> None:
-        self._waiting -= 1
+    def note_taken(self) -> None:
+        self.waiting -= 1
         self._taken += 1
 
-    def credit(self, window: int) -> Credit | None:
-        credit = Credit(max(0, window - self._unspent - self._waiting), self._taken)
-        self._unspent, self._taken = self._unspent + credit.uploads, 0
-        return credit if credit.uploads or credit.taken else None
-
-    def next_snapshot(self, checkpoint: Checkpoint) -> Snapshot | None:
-        """A reset is small and urgent, so it does not wait to be asked for."""
-        for snapshot in checkpoint.newer_than(self.version)[:1]:
-            if self.ready or snapshot.adaptation is None:
-                self.version, self.ready = snapshot.version, False
-                return snapshot
-        return None
+    def replies(self, checkpoint: Checkpoint, window: int) -> list[m.Down]:
+        replies: list[m.Down] = []
+        frozen = checkpoint.orders.frozen
+        if frozen:
+            self._withdrawn, self._unspent = max(self._withdrawn, self._unspent), 0
+        credit = 0 if frozen else max(0, window - self._unspent - self.waiting)
+        self._unspent += credit
+        if frozen != self._was_frozen:
+            replies.append(m.Welcome(self._unspent))
+            self._was_frozen, credit = frozen, 0
+        if self.overruled:
+            replies.append(self.overruled)
+        for snapshot in checkpoint.learned.newer_than(self.version):
+            if snapshot.adaptation and not self.is_ready:  # a reset does not wait to be asked for
+                break
+            self.version, self.is_ready = snapshot.version, False
+            replies.append(snapshot)
+        if credit or self._taken:
+            replies.append(m.Credit(credit, self._taken))
+        self.overruled, self._taken = None, 0
+        return replies

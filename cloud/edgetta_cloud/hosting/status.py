@@ -1,8 +1,17 @@
 """What an operator is told of the fleet. `--json` and the fleet page give these records."""
 
+from typing import NamedTuple
+
 import msgspec
 
-from edgetta_shared.protocol.messages import Checkpoint, Decision, Serving
+from edgetta_shared.protocol.messages import Decision, Serving
+from edgetta_shared.state.checkpoints import Checkpoint
+
+
+class GroupKey(NamedTuple):
+    model: str
+    """The bundle's fingerprint."""
+    name: str
 
 
 class DeviceStatus(msgspec.Struct):
@@ -69,7 +78,8 @@ class Stored(msgspec.Struct):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Stored:
-        held = [(s.version, s.adaptation.steps) for s in checkpoint.snapshots if s.adaptation]
+        snapshots = checkpoint.learned.snapshots
+        held = [(s.version, s.adaptation.steps) for s in snapshots if s.adaptation]
         return cls(checkpoint.version, checkpoint.generation, checkpoint.time_s, held)
 
 

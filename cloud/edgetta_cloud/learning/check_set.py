@@ -7,13 +7,13 @@ from torch import Tensor
 
 from edgetta_cloud.data.dataset import read_dataset
 from edgetta_cloud.data.sampling import sample_frames
+from edgetta_cloud.learning.strategy import ServerStrategy
 from edgetta_cloud.model.network import Network, to_numpy
 from edgetta_shared.arrays import Floats
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.norms import Statistics
 from edgetta_shared.protocol.messages import Adaptation
-from edgetta_shared.signals.condition import Condition, signature
+from edgetta_shared.signals.condition import Condition
 
 LEAST_IMAGES, MOST_IMAGES = 32, 256
 _BATCH = 64
@@ -22,7 +22,8 @@ _LEAST_KEPT_SHARE = 0.8
 
 
 class CheckSet:
-    def __init__(self, folder: Path, bundle: Bundle, network: Network) -> None:
+    def __init__(self, folder: Path, network: Network, strategy: ServerStrategy) -> None:
+        bundle = strategy.bundle
         items = read_dataset(folder, bundle.manifest.classes)
         if items[0].label is None:
             raise EdgettaError(f"the check set {folder} needs class folders, or a labels.csv")
@@ -34,7 +35,7 @@ class CheckSet:
             )
         self._network, self._labels = network, np.array([items[place].label for place in places])
         self._pixels = network.tensor(frames)
-        self._condition = Condition.of(np.array([signature(frame) for frame in frames]))
+        self._condition = Condition.of(np.array([strategy.observe(frame) for frame in frames]))
         self._frozen = self._accuracy(bundle.source_theta, bundle.source_statistics)
         self._renormalised = self._accuracy(bundle.source_theta, None)
 

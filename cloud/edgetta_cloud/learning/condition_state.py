@@ -9,13 +9,15 @@ from edgetta_cloud.methods.base import State
 from edgetta_cloud.model.network import Network
 from edgetta_shared.arrays import Floats
 from edgetta_shared.model.norms import Statistics
-from edgetta_shared.protocol.messages import Adaptation
+from edgetta_shared.protocol.messages import Adaptation, Sample
 from edgetta_shared.signals.condition import MAX_CONDITIONS, Condition
 from edgetta_shared.signals.recovery import EntropyWatch
 
 _INHERITED_SHARE = 0.9
 _MAX_DEVICES = 64
 _OUTLYING = 3.0
+_STORED = ""
+"""Stands for the devices behind pooled moments that were read from disk."""
 
 
 @dataclass(eq=False)
@@ -26,20 +28,25 @@ class ConditionState:
     average: Floats | None = None
     """Of θ over the last steps. It is what a snapshot carries."""
     watch: EntropyWatch = field(default_factory=EntropyWatch)
-    waiting: list[bytes] = field(default_factory=list)
+    waiting: list[tuple[str, Sample]] = field(default_factory=list)
+    """For the next step, each with its device."""
     devices: dict[str, Statistics | None] = field(default_factory=dict)
     """Those that have lately sent something here, each with its moments if it sent those."""
     published: Adaptation | None = None
+    unpublished: Adaptation | None = None
+    """The last step's result, unless it was published."""
     samples: int = 0
     """Learned from since the last snapshot."""
 
     @classmethod
     def restored(cls, adaptation: Adaptation, network: Network) -> ConditionState:
         state = replace(State.at(network.tensor(adaptation.theta)), steps=adaptation.steps)
-        average = adaptation.theta if adaptation.steps else None
-        return cls(
-            adaptation.condition, state, adaptation.statistics, average, published=adaptation
-        )
+        restored = cls(adaptation.condition, state, adaptation.statistics, published=adaptation)
+        if adaptation.steps:
+            restored.average = adaptation.theta
+        else:
+            restored.hear_from(_STORED, adaptation.statistics)
+        return restored
 
     def hear_from(self, device: str, moments: Statistics | None = None) -> None:
         """A device sends its running estimate, so its moments replace its last."""
@@ -59,28 +66,28 @@ class ConditionState:
         return Statistics.pooled([part for part, kept in zip(parts, typical, strict=True) if kept])
 
 
-def with_track_for(
-    tracks: list[ConditionState], condition: Condition, device: str, network: Network
+def with_state_for(
+    states: list[ConditionState], condition: Condition, device: str, network: Network
 ) -> list[ConditionState]:
-    """The tracks, with the condition's last, and without the least recently used if too many."""
-    track = condition.best_match(tracks, lambda track: track.condition)
-    if track is None:
-        track = ConditionState(condition, State.at(_inherited_theta(tracks, device, network)))
-    elif condition.frames > track.condition.frames and set(track.devices) <= {device}:
-        track.condition = condition  # once it is shared, no one device may move it
-    others = [other for other in tracks if other is not track]
+    """The states, with the condition's last, and without the least recently used if too many."""
+    found = condition.best_match(states, lambda each: each.condition)
+    if found is None:
+        found = ConditionState(condition, State.at(_inherited_theta(states, device, network)))
+    elif condition.frames > found.condition.frames and set(found.devices) <= {device}:
+        found.condition = condition  # once it is shared, no one device may move it
+    others = [other for other in states if other is not found]
     if len(others) >= MAX_CONDITIONS:
         # A device that flits between conditions should push out its own, and not its peers'.
         others.remove(next((old for old in others if set(old.devices) <= {device}), others[0]))
-    return [*others, track]
+    return [*others, found]
 
 
-def _inherited_theta(tracks: list[ConditionState], device: str, network: Network) -> Tensor:
+def _inherited_theta(states: list[ConditionState], device: str, network: Network) -> Tensor:
     """Where statistics take up a corruption, much of θ's change helps under the next one.
 
     Without them, θ holds the correction for the last corruption, and would do harm.
     """
-    own = [track for track in tracks if device in track.devices]
+    own = [each for each in states if device in each.devices]
     if not (own and network.layout.batch_layers):
         return network.source_theta
     return network.source_theta.lerp(own[-1].state.theta, _INHERITED_SHARE)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from edgetta_cloud.learning.check_set import CheckSet
+from edgetta_cloud.learning.strategy import ServerStrategy
 from edgetta_cloud.learning.teacher import Teacher
 from edgetta_cloud.methods.base import Batch, Method
 from edgetta_cloud.methods.build import build_method
@@ -12,6 +13,7 @@ from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.model.hardware import Hardware
 from edgetta_cloud.model.network import Network
 from edgetta_shared.arrays import Pixels
+from edgetta_shared.cli.plugins import load_strategy
 from edgetta_shared.model.bundle import Bundle
 
 
@@ -21,6 +23,7 @@ class Engine:
     choice: MethodChoice
     network: Network
     method: Method
+    strategy: ServerStrategy
     teacher: Teacher | None
     check_set: CheckSet | None
 
@@ -32,8 +35,11 @@ class Engine:
         classes = len(bundle.manifest.classes)
         teacher = Teacher(choice.teacher, classes, hardware) if choice.teacher else None
         method = build_method(choice, network, bundle.manifest.mirror, clean)
-        checks = CheckSet(choice.check_set, bundle, network) if choice.check_set else None
-        return cls(bundle, choice, network, method, teacher, checks)
+        module = choice.strategy
+        kind = load_strategy(module, "ServerStrategy") if module else ServerStrategy
+        strategy = kind(bundle)
+        checks = CheckSet(choice.check_set, network, strategy) if choice.check_set else None
+        return cls(bundle, choice, network, method, strategy, teacher, checks)
 
     def annotate(self, pixels: Tensor) -> Batch:
         """Add what the frozen models say of new samples.

@@ -2,19 +2,20 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from edgetta_cloud.learning.condition_state import ConditionState, with_track_for
+from edgetta_cloud.learning.condition_state import ConditionState, with_state_for
 from edgetta_cloud.learning.engine import Engine
 from edgetta_cloud.learning.publisher import Publisher
 from edgetta_cloud.learning.replay import Replay, decode_samples
 from edgetta_cloud.methods.base import State, Step
 from edgetta_cloud.model.network import to_numpy
+from edgetta_shared.errors import MismatchError
 from edgetta_shared.protocol.messages import (
     Adaptation,
     Alarm,
-    Checkpoint,
     Decision,
     Hello,
     Moments,
@@ -22,15 +23,14 @@ from edgetta_shared.protocol.messages import (
     Sample,
     Upload,
 )
-from edgetta_shared.signals.condition import Condition, signature
+from edgetta_shared.signals.condition import Condition
 from edgetta_shared.signals.entropy import softmax
 from edgetta_shared.signals.recovery import EntropyWatch
+from edgetta_shared.state.checkpoints import Checkpoint
 
 Lesson = Hello | Alarm | Upload
 """The messages that a learner acts on."""
 
-# The statistics must follow θ as it moves, so they remember only the last few batches.
-_STATISTICS_WEIGHT = 0.4
 # Snapshots thin out as learning slows: one a batch at first, and in the end one in this many.
 _MOST_BATCHES_A_SNAPSHOT = 16
 _EARLY_STEPS = 32
@@ -38,6 +38,8 @@ _WITNESS_UPLOADS = 256
 
 
 class Learner:
+    """Its record is `checkpoint`. All else can be dropped after `finish`, and made again."""
+
     def __init__(
         self,
         engine: Engine,
@@ -53,6 +55,7 @@ class Learner:
         """Learned from, since it was made."""
         self._is_awaited = False
         """A device has just come back, and should soon see that learning goes on."""
+        self._uploaders = deque(self.checkpoint.observed.uploaders, maxlen=_WITNESS_UPLOADS)
         self._start_from_checkpoint()
 
     @property
@@ -61,7 +64,7 @@ class Learner:
 
     @property
     def is_freshly_shifted(self) -> bool:
-        return not self.tracks or self.tracks[-1].state.steps < _EARLY_STEPS
+        return not self.conditions or self.conditions[-1].state.steps < _EARLY_STEPS
 
     def handle(self, device: str, message: Lesson) -> Overruled | None:
         match message:
@@ -71,7 +74,7 @@ class Learner:
                 pass  # from before a reset
             case Alarm(_, reason):
                 return self._hear_alarm(device, reason)
-            case _ if self.checkpoint.frozen:
+            case _ if self.checkpoint.orders.frozen:
                 pass
             case Sample():
                 self._take_sample(device, message)
@@ -81,99 +84,112 @@ class Learner:
 
     def use_spare_time(self) -> None:
         """Early in a condition, more steps on the same uploads learn more."""
-        if not self.tracks or self.checkpoint.frozen:
+        if not self.conditions or self.checkpoint.orders.frozen:
             return
-        track, method = self.tracks[-1], self._engine.method
+        own, method = self.conditions[-1], self._engine.method
         # The first step has nothing to replay, so it needs a full batch for its statistics.
-        if 0 < track.state.steps < method.eager_steps and 2 * len(track.waiting) >= method.fresh:
-            self._learn(track)
+        if 0 < own.state.steps < method.eager_steps and 2 * len(own.waiting) >= method.fresh:
+            self._learn(own)
 
-    def reset(self, reason: str, least_generation: int = 0) -> None:
-        self.publisher.begin_generation(Decision("reset", reason), least=least_generation)
+    def finish(self) -> list[tuple[str, Sample]]:
+        """Store the steps that no snapshot holds yet, and give back the samples that still wait."""
+        for own in self.conditions:
+            if own.unpublished and not self.checkpoint.orders.frozen:
+                self._publish(own, own.unpublished)
+        return [sent for own in self.conditions for sent in own.waiting]
+
+    def freeze(self, frozen: bool, reason: str) -> None:
+        decision = Decision("freeze" if frozen else "resume", reason)
+        self.publisher.record(decision, orders=replace(self.checkpoint.orders, frozen=frozen))
+        if not self._objection():
+            self.reset(f"{', '.join(self.checkpoint.observed.alarmed)} saw a collapse while frozen")
+
+    def reset(self, reason: str) -> None:
+        self.publisher.reset(reason)
         self._start_from_checkpoint()
 
     def roll_back(self, earlier: Checkpoint, reason: str) -> None:
         """A new generation, so that devices drop all that was learned since."""
-        adaptations = (each.adaptation for each in earlier.snapshots if each.adaptation)
-        self.publisher.begin_generation(Decision("rollback", reason), adaptations)
+        ours, decision = self.checkpoint, Decision("rollback", reason)
+        self.publisher.reissue(earlier, ours.version, ours.generation + 1, decision)
         self._start_from_checkpoint()
 
     def _start_from_checkpoint(self) -> None:
         """Parameters, momentum, EMA and buffers all start here, so none outlives a reset."""
         self.replay = Replay()
-        self.tracks = [
-            ConditionState.restored(snapshot.adaptation, self._engine.network)
-            for snapshot in self.checkpoint.snapshots
-            if snapshot.adaptation
+        self.conditions = [
+            ConditionState.restored(adaptation, self._engine.network)
+            for adaptation in self.checkpoint.learned.adaptations
         ]
         """The least recently used first."""
-        self._uploaders: deque[str] = deque(maxlen=_WITNESS_UPLOADS)
-        self._alarmed: set[str] = set()
 
     def _greet(self, hello: Hello) -> Overruled | None:
         self.publisher.catch_up(hello)
         self._is_awaited = True
-        if hello.generation > self.checkpoint.generation:
-            reason = f"{hello.device} has seen a reset that this server's state lacks"
-            self.reset(reason, hello.generation + hello.alarmed)
-        elif hello.alarmed and hello.generation == self.checkpoint.generation:
+        if hello.alarmed and hello.generation == self.checkpoint.generation:
             return self._hear_alarm(hello.device, "while it was out of touch")
         return None
 
     def _hear_alarm(self, device: str, reason: str) -> Overruled | None:
-        """One broken camera must not undo what the others have learned."""
-        alarmed = self._alarmed | {device}
-        witnesses = alarmed | set(self._uploaders)
-        if 2 * len(alarmed) >= len(witnesses):
+        before = self.checkpoint.observed.alarmed
+        if device not in before:
+            self.publisher.observe(alarmed=(*before, device)[-_WITNESS_UPLOADS:])
+        if not (objection := self._objection()):
             self.reset(f"{device} saw a collapse: {reason}")
             return None
-        if device not in self._alarmed:
-            share = f"only {len(alarmed)} of {len(witnesses)} devices agree"
-            self.publisher.record(Decision("reject", f"{device} saw a collapse, but {share}"))
-        self._alarmed = alarmed
+        if device not in before:
+            self.publisher.record(Decision("reject", f"{device} saw a collapse, but {objection}"))
         return Overruled(self.checkpoint.generation)
 
+    def _objection(self) -> str:
+        """Why the alarms do not reset the group. One broken camera must not undo the others."""
+        alarmed = self.checkpoint.observed.alarmed
+        witnesses = {*alarmed, *self._uploaders}
+        if not alarmed or 2 * len(alarmed) < len(witnesses):
+            return f"only {len(alarmed)} of {len(witnesses)} devices agree"
+        return "the group is frozen" if self.checkpoint.orders.frozen else ""
+
     def _take_sample(self, device: str, sample: Sample) -> None:
-        measures = signature(self._preprocessing.sample_pixels(sample.image))
+        measures = self._engine.strategy.observe(self._preprocessing.sample_pixels(sample.image))
+        if measures.shape != sample.condition.mean.shape:
+            raise MismatchError("the device and the server use different strategies")
         if not sample.condition.fits(measures):
             return  # a sound device sends none such
-        track = self._track(device, sample.condition)
-        track.hear_from(device)
-        if track.condition.fits(measures):
-            track.waiting.append(sample.image)
-        if len(track.waiting) >= self._engine.method.fresh:
-            self._learn(track)
+        own = self._state_for(device, sample.condition)
+        own.hear_from(device)
+        if own.condition.fits(measures):
+            own.waiting.append((device, sample))
+        if len(own.waiting) >= self._engine.method.fresh:
+            self._learn(own)
 
-    def _learn(self, track: ConditionState) -> None:
+    def _learn(self, own: ConditionState) -> None:
         engine, method = self._engine, self._engine.method
-        images, track.waiting = track.waiting, []
-        drawn = self.replay.draw(track, method.fresh + method.replayed - len(images), self._rng)
+        images, own.waiting = [sample.image for _, sample in own.waiting], []
+        drawn = self.replay.draw(own, method.fresh + method.replayed - len(images), self._rng)
         pixels = decode_samples(self._preprocessing, images + [kept.image for kept in drawn])
         tensor = engine.network.tensor(pixels)
         fresh = engine.annotate(tensor[: len(images)])
         batch = Replay.joined(tensor, fresh, drawn)
-        step = method.step(track.state, batch, self._rng)
+        step = method.step(own.state, batch, self._rng)
         self.batches += 1
 
-        watch = track.watch.observe(softmax(to_numpy(step.output.logits[: len(images)])))
+        watch = own.watch.observe(softmax(to_numpy(step.output.logits[: len(images)])))
         if reason := self._collapse(step, watch):
             self.reset(reason)
             return
-        statistics, theta = step.output.statistics(), to_numpy(step.state.theta)
-        if track.statistics:
-            statistics = track.statistics.updated(statistics, _STATISTICS_WEIGHT)
-        if track.average is not None:
-            theta = theta + method.averaging * (track.average - theta)
-        track.state, track.statistics, track.watch = step.state, statistics, watch
-        track.average, track.samples = theta, track.samples + len(images)
+        statistics = engine.strategy.estimate(own.statistics, step.output.statistics())
+        theta = to_numpy(step.state.theta)
+        if own.average is not None:
+            theta = theta + method.averaging * (own.average - theta)
+        own.state, own.statistics, own.watch = step.state, statistics, watch
+        own.average, own.samples = theta, own.samples + len(images)
         if method.replayed:
-            self.replay.add(track, images, fresh)
+            self.replay.add(own, images, fresh)
         steps = step.state.steps
         due = method.fresh * min(1 + steps // _EARLY_STEPS, _MOST_BATCHES_A_SNAPSHOT)
-        if self._is_awaited or track.samples >= due:
-            self._publish(
-                track, Adaptation(track.condition, theta, statistics, steps, batch.gate())
-            )
+        own.unpublished = Adaptation(own.condition, theta, statistics, steps, batch.gate())
+        if self._is_awaited or own.samples >= due:
+            self._publish(own, own.unpublished)
 
     def _collapse(self, step: Step, watch: EntropyWatch) -> str | None:
         if not (step.state.theta.isfinite().all() and step.output.moments.isfinite().all()):
@@ -181,28 +197,31 @@ class Learner:
         return None if self._engine.choice.reset == "none" else step.collapse or watch.collapse()
 
     def _pool(self, device: str, moments: Moments) -> None:
-        track = self._track(device, moments.condition)
-        if track.state.steps:
+        own = self._state_for(device, moments.condition)
+        if own.state.steps:
             return  # the moments are the source's, and do not fit a θ that has been learned
-        track.hear_from(device, moments.statistics)
+        own.hear_from(device, moments.statistics)
         theta = self._engine.bundle.source_theta
-        self._publish(track, Adaptation(track.condition, theta, track.pooled()))
+        self._publish(own, Adaptation(own.condition, theta, own.pooled()))
 
-    def _track(self, device: str, condition: Condition) -> ConditionState:
+    def _state_for(self, device: str, condition: Condition) -> ConditionState:
         self._uploaders.append(device)
-        self.tracks = with_track_for(self.tracks, condition, device, self._engine.network)
-        return self.tracks[-1]
+        # A device that uploads is no longer alarmed.
+        alarmed = tuple(each for each in self.checkpoint.observed.alarmed if each != device)
+        self.publisher.observe(uploaders=tuple(dict.fromkeys(self._uploaders)), alarmed=alarmed)
+        self.conditions = with_state_for(self.conditions, condition, device, self._engine.network)
+        return self.conditions[-1]
 
-    def _publish(self, track: ConditionState, adaptation: Adaptation) -> None:
-        track.samples, self._is_awaited = 0, False
+    def _publish(self, own: ConditionState, adaptation: Adaptation) -> None:
+        own.samples, own.unpublished, self._is_awaited = 0, None, False
         network, checks = self._engine.network, self._engine.check_set
         if failure := checks and checks.failure(adaptation):
             self.publisher.record(Decision("reject", f"a snapshot was not sent: {failure}"))
             # Learning goes on from the last that passed.
-            passed = track.published and ConditionState.restored(track.published, network)
-            track.state = passed.state if passed else State.at(network.source_theta)
-            track.average, track.statistics = None, None
+            passed = own.published and ConditionState.restored(own.published, network)
+            own.state = passed.state if passed else State.at(network.source_theta)
+            own.average, own.statistics = None, None
             return
-        standing = [other.published for other in self.tracks if other is not track]
+        standing = [other.published for other in self.conditions if other is not own]
         self.publisher.publish(adaptation, standing)
-        track.published = adaptation
+        own.published = adaptation

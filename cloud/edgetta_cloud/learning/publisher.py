@@ -1,24 +1,20 @@
-"""What a group has issued, and the rules on its versions and generations."""
+"""A group's record, and the rules on its versions and generations."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from edgetta_shared.errors import MessageError
-from edgetta_shared.protocol.messages import (
-    MAX_DECISIONS,
-    Adaptation,
-    Checkpoint,
-    Decision,
-    Hello,
-    Snapshot,
-)
+from edgetta_shared.protocol.messages import Adaptation, Decision, Hello, Snapshot, trimmed
+from edgetta_shared.state.checkpoints import Checkpoint, Learned, Orders
 
 log = logging.getLogger("edgetta.learner")
 
 # Far enough under 2**64 that counting on from a device's claim cannot overflow.
 _MAX_CLAIM = 2**53
+_MAX_UNDONE = 64
 
 
 class Publisher:
@@ -27,14 +23,15 @@ class Publisher:
     ) -> None:
         self._name, self._save = name, save
         self.checkpoint = checkpoint
-        """What may be sent. It is replaced whole, once stored, so any thread may read it."""
+        """What may be sent. Its snapshots and orders are stored before they appear here."""
 
     def publish(self, adaptation: Adaptation, standing: Sequence[Adaptation | None]) -> None:
         """The snapshots of the `standing` adaptations stay, and the others go."""
         ours = self.checkpoint
-        kept = (old for old in ours.snapshots if old.adaptation and old.adaptation in standing)
+        kept = (s for s in ours.learned.snapshots if s.adaptation and s.adaptation in standing)
         new = Snapshot(ours.version + 1, ours.generation, adaptation)
-        self._commit(replace(ours, version=new.version, snapshots=(*kept, new)))
+        learned = replace(ours.learned, snapshots=(*kept, new))
+        self._commit(replace(ours, version=new.version, learned=learned, time_s=time.time()))
 
     def catch_up(self, hello: Hello) -> None:
         """If the device holds more than we remember, issue our state again above that."""
@@ -43,48 +40,67 @@ class Publisher:
             ours.generation, _MAX_CLAIM
         ):
             raise MessageError("the version or the generation is out of range")
-        is_behind = hello.version == ours.version and hello.generation < ours.generation
-        if hello.version > ours.version or is_behind:
-            self.reissue(hello.version)
+        above = max(ours.version, hello.version)
+        if hello.generation > ours.generation:
+            reason = f"{hello.device} has seen a later generation; going on from the stored state"
+            generation = hello.generation + hello.alarmed
+            self.reissue(ours, above, generation, Decision("rollback", reason))
+        elif hello.version == above and (above, ours.generation) != (
+            ours.version,
+            hello.generation,
+        ):
+            self.reissue(ours, above, ours.generation)
 
-    def reissue(self, above: int, decision: Decision | None = None) -> None:
-        ours = self.checkpoint
-        adaptations = [snapshot.adaptation for snapshot in ours.snapshots]
-        self._issue(adaptations, above, ours.generation, decision)
-
-    def begin_generation(
-        self, decision: Decision, adaptations: Iterable[Adaptation] = (), least: int = 0
+    def reissue(
+        self, state: Checkpoint, above: int, generation: int, decision: Decision | None = None
     ) -> None:
-        ours = self.checkpoint
-        self._issue([None, *adaptations], ours.version, max(ours.generation + 1, least), decision)
+        """Make what `state` had learned the group's, under new versions."""
+        adaptations = [each.adaptation for each in state.learned.snapshots]
+        if generation != self.checkpoint.generation:  # so devices first drop what they hold
+            adaptations = [None, *filter(None, adaptations)]
+        undone = (*state.learned.undone, (state.version, above))[-_MAX_UNDONE:]
+        self._issue(adaptations, undone, above, generation, decision)
 
-    def record(self, decision: Decision, frozen: bool | None = None) -> None:
+    def reset(self, reason: str) -> None:
+        ours, decision = self.checkpoint, Decision("reset", reason)
+        self._issue([None], ours.learned.undone, ours.version, ours.generation + 1, decision)
+
+    def observe(self, **changes: Any) -> None:
+        """Change the disposable part, which is stored along with whatever is stored next."""
         ours = self.checkpoint
-        self._commit(ours if frozen is None else replace(ours, frozen=frozen), decision)
+        self.checkpoint = replace(ours, observed=replace(ours.observed, **changes))
+
+    def record(self, *decisions: Decision, orders: Orders | None = None) -> None:
+        ours = self.checkpoint
+        self._commit(replace(ours, orders=orders or ours.orders), *decisions)
 
     def _issue(
         self,
         adaptations: Sequence[Adaptation | None],
+        undone: tuple[tuple[int, int], ...],
         above: int,
         generation: int,
         decision: Decision | None,
     ) -> None:
+        ours = self.checkpoint
         snapshots = tuple(
             Snapshot(version, generation, adaptation)
             for version, adaptation in enumerate(adaptations, above + 1)
         )
-        version = above + len(snapshots)
-        issued = replace(self.checkpoint, version=version, generation=generation)
-        self._commit(replace(issued, snapshots=snapshots), decision)
+        if generation != ours.generation:
+            ours = replace(ours, observed=replace(ours.observed, alarmed=()))
+        ours = replace(ours, version=above + len(snapshots), generation=generation)
+        ours = replace(ours, learned=Learned(snapshots, undone), time_s=time.time())
+        self._commit(ours, *filter(None, [decision]))
 
-    def _commit(self, checkpoint: Checkpoint, decision: Decision | None = None) -> None:
-        checkpoint = replace(checkpoint, time_s=time.time())
-        if decision:
-            decisions = (*checkpoint.decisions, replace(decision, time_s=checkpoint.time_s))
-            checkpoint = replace(checkpoint, decisions=decisions[-MAX_DECISIONS:])
+    def _commit(self, checkpoint: Checkpoint, *decisions: Decision) -> None:
+        observed = checkpoint.observed
+        dated = (replace(each, time_s=each.time_s or time.time()) for each in decisions)
+        observed = replace(observed, decisions=trimmed([*observed.decisions, *dated]))
+        checkpoint = replace(checkpoint, observed=observed)
         if self._save:
             self._save(checkpoint)
         self.checkpoint = checkpoint
-        if decision:
-            level = logging.WARNING if decision.kind == "reset" else logging.INFO
-            log.log(level, "group %s: %s: %s", self._name, decision.kind, decision.reason)
+        for each in (each for each in decisions if not each.device):
+            level = logging.WARNING if each.kind == "reset" else logging.INFO
+            log.log(level, "group %s: %s: %s", self._name, each.kind, each.reason)

@@ -14,11 +14,11 @@ from edgetta_shared.arrays import Pixels
 from edgetta_shared.frames.preprocessing import Preprocessing
 
 CAPACITY = 256
+_ROW_BYTES = 600  # what torch needs for a tensor, beside its values
 
 _DECODERS = ThreadPoolExecutor(4, "edgetta-decoder")
-_LEAST_SHARED_PIXELS = (
-    128 * 128
-)  # under this, handing a sample to a thread costs more than it saves
+# Under this, handing a sample to a thread costs more than it saves.
+_LEAST_SHARED_PIXELS = 128 * 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,11 @@ class Kept:
     image: bytes  # far smaller than the pixels, and quick to decode beside a step
     source_logits: Tensor | None
     teacher_logits: Tensor | None
+
+    @property
+    def size_bytes(self) -> int:
+        rows = (self.source_logits, self.teacher_logits)
+        return len(self.image) + sum(row.nbytes + _ROW_BYTES for row in rows if row is not None)
 
 
 class Replay:
@@ -38,10 +43,14 @@ class Replay:
     def __len__(self) -> int:
         return len(self._kept)
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(kept.size_bytes for kept in self._kept)
+
     def add(self, owner: object, images: Sequence[bytes], batch: Batch) -> None:
         for index, image in enumerate(images):
             source, teacher = (
-                None if logits is None else logits[index]
+                None if logits is None else logits[index].clone()  # a view would keep the batch
                 for logits in (batch.source_logits, batch.teacher_logits)
             )
             self._kept.append(Kept(owner, image, source, teacher))
@@ -51,9 +60,9 @@ class Replay:
         return [own[index] for index in rng.permutation(len(own))[:count]]
 
     def trim(self, most_bytes: int) -> None:
-        excess = sum(len(kept.image) for kept in self._kept) - most_bytes
+        excess = self.size_bytes - most_bytes
         while excess > 0:
-            excess -= len(self._kept.popleft().image)
+            excess -= self._kept.popleft().size_bytes
 
     @staticmethod
     def joined(pixels: Tensor, fresh: Batch, drawn: Sequence[Kept]) -> Batch:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from edgetta_shared.cli.options import option
+from edgetta_shared.cli.plugins import STRATEGY_HELP
 from edgetta_shared.errors import EdgettaError
 
 MethodName = Literal[
@@ -34,6 +35,7 @@ class MethodChoice:
     check_set: Path | None = option(
         None, "labelled images to test each snapshot on", lambda text: Path(text).resolve(), "DIR"
     )
+    strategy: str | None = option(None, STRATEGY_HELP, str, "MODULE")
     gate: bool = True
     sharpness: bool = True
     central: bool = False

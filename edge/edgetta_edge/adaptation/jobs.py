@@ -2,7 +2,20 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
+
+type JobKind = Literal["review", "build", "release"]
+
+
+@dataclass(frozen=True)
+class Job[T]:
+    kind: JobKind
+    """The simulator prices a job by this."""
+    work: Callable[[], T]
+
+    def __call__(self) -> T:
+        return self.work()
 
 
 class Jobs:
@@ -10,26 +23,25 @@ class Jobs:
 
     def __init__(self, worker: Executor) -> None:
         self.worker = worker
-        self._job: Future[Any] | None = None
+        self._running: Future[Any] | None = None
         self._on_result: Callable[[Any], None] | None = None
 
     @property
     def busy(self) -> bool:
-        return self._job is not None
+        return self._running is not None
 
-    def start[T](
-        self, on_result: Callable[[T], None], job: Callable[..., T], *args: object
-    ) -> None:
-        self._job, self._on_result = self.worker.submit(job, *args), on_result
+    def start[T](self, job: Job[T], on_result: Callable[[T], None]) -> None:
+        self._running, self._on_result = self.worker.submit(job), on_result
 
     def disown(self) -> None:
+        """The result of the job under way is no longer wanted."""
         self._on_result = None
 
     def collect(self) -> BaseException | None:
         """Act on a finished job, or return what it raised."""
-        if not (self._job and self._job.done()):
+        if not (self._running and self._running.done()):
             return None
-        job, on_result, self._job, self._on_result = self._job, self._on_result, None, None
-        if on_result and not job.exception():
-            on_result(job.result())
-        return job.exception()
+        done, self._running = self._running, None
+        if self._on_result and not done.exception():
+            self._on_result(done.result())
+        return done.exception()

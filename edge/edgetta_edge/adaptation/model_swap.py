@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from edgetta_edge.adaptation.jobs import Jobs
+from edgetta_edge.adaptation.jobs import Job, Jobs
 from edgetta_edge.adaptation.memory import Entry
 from edgetta_edge.decision_log import DecisionLog
-from edgetta_shared.model.bundle import Bundle
-from edgetta_shared.model.runtime import AnswerModel, Runtime
+from edgetta_edge.strategies.base import Setup
+from edgetta_shared.model.runtime import AnswerModel
 from edgetta_shared.protocol.messages import Serving
 
 # A large group makes snapshots faster than it pays to build them.
@@ -14,16 +14,9 @@ _LEAST_FRAMES_SERVED = 16
 
 
 class ModelSwap:
-    def __init__(
-        self, bundle: Bundle, runtime: Runtime, jobs: Jobs, decision_log: DecisionLog
-    ) -> None:
-        self._bundle, self._runtime, self._jobs, self._decision_log = (
-            bundle,
-            runtime,
-            jobs,
-            decision_log,
-        )
-        self.source = self.model = AnswerModel(bundle, runtime)
+    def __init__(self, setup: Setup, jobs: Jobs, decision_log: DecisionLog) -> None:
+        self._setup, self._jobs, self._decision_log = setup, jobs, decision_log
+        self.source = self.model = setup.source
         self.entry: Entry | None = None
         """What `model` was built from, or None for the source."""
         self._wanted: Entry | None = None
@@ -49,8 +42,8 @@ class ModelSwap:
         is_due = self.serving != "cloud" or served >= _LEAST_FRAMES_SERVED
         if is_due and (entry := self._wanted) and entry is not self.entry:
             values = entry.adaptation.theta, entry.adaptation.statistics
-            on_built = partial(self._on_built, entry)
-            self._jobs.start(on_built, AnswerModel, self._bundle, self._runtime, *values)
+            build = partial(AnswerModel, self._setup.bundle, self._setup.runtime, *values)
+            self._jobs.start(Job("build", build), partial(self._on_built, entry))
 
     def _on_built(self, entry: Entry, model: AnswerModel) -> None:
         # A newer snapshot may be wanted by now. This one is still the best that is ready.
@@ -66,4 +59,4 @@ class ModelSwap:
             self._decision_log.counts["frames"],
         )
         if retired[0] is not self.source:
-            self._jobs.worker.submit(retired.clear)  # freeing a session is slow too
+            self._jobs.worker.submit(Job("release", retired.clear))  # freeing a session is slow too

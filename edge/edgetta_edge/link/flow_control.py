@@ -25,6 +25,8 @@ _MAX_QUEUED = 2 * m.UPLOAD_CREDIT
 # Kept back from the budget for hellos, credits and alarms, which cannot wait for it.
 _SLACK_BYTES = 2048
 
+_Upload = Selected | m.Upload
+
 
 class FlowControl:
     def __init__(
@@ -56,7 +58,7 @@ class FlowControl:
             outbox = self._outbox
             if outbox is None or (len(outbox) >= _MAX_QUEUED and not isinstance(message, m.Alarm)):
                 return
-            if isinstance(message, Selected | m.Upload):
+            if isinstance(message, _Upload):
                 if self._credit < 1:  # it was a connection's that has ended since
                     return
                 self._credit -= 1
@@ -112,6 +114,9 @@ class FlowControl:
         match message:
             case m.Welcome(credit):
                 self._credit, self.welcomed = min(credit, m.UPLOAD_CREDIT), True
+                if self._outbox and not credit:  # the group is frozen
+                    waiting = (each for each in self._outbox if not isinstance(each, _Upload))
+                    self._outbox = deque(waiting)
             case m.Credit(uploads, taken):
                 self._credit = min(self._credit + uploads, m.UPLOAD_CREDIT)
                 self.traffic.uploads_taken += taken

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgetta_edge.strategies.base import Seen, Verdict
 from edgetta_edge.strategies.verdict import (
     MANY_CLASSES,
-    Verdict,
     deep_weights,
     doubt_limit,
     judge_by_entropy,
@@ -30,16 +30,6 @@ CHUNK_FRAMES = MIN_MOMENT_FRAMES
 VERDICT_FRAMES = 64
 ESTIMATE_FRAMES = 128
 _LARGE_CHANNELS = 20_000
-
-
-@dataclass(frozen=True, eq=False)
-class Seen:
-    """A frame that has been answered."""
-
-    pixels: Pixels
-    signature: Floats
-    logits: Floats
-    by_source: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +70,10 @@ class Reviewer:
         logits, statistics = zip(*results, strict=True)
         return np.concatenate(logits), Statistics.pooled(statistics)
 
-    def advance(self, review: Review, chunk: Sequence[Seen], wants_estimate: bool) -> Review:
-        pixels = np.stack([seen.pixels for seen in chunk])
+    def advance(
+        self, review: Review, chunk: Sequence[tuple[Seen, Floats]], wants_estimate: bool
+    ) -> Review:
+        pixels = np.stack([seen.pixels for seen, _ in chunk])
         if not review.settled:
             review = self._judge(review, chunk, pixels)
         if not (review.adapt and self._layers and wants_estimate) or review.routine:
@@ -90,9 +82,11 @@ class Reviewer:
         assert review.estimate
         return replace(review, done=review.settled and review.estimate.frames >= ESTIMATE_FRAMES)
 
-    def _judge(self, review: Review, chunk: Sequence[Seen], pixels: Pixels) -> Review:
+    def _judge(
+        self, review: Review, chunk: Sequence[tuple[Seen, Floats]], pixels: Pixels
+    ) -> Review:
         source = review.source_logits + tuple(
-            seen.logits if seen.by_source else self._source.logits(seen.pixels) for seen in chunk
+            seen.logits if seen.by_source else self._source.logits(seen.pixels) for seen, _ in chunk
         )
         shallow = review.shallow_logits
         if self._layers:
@@ -100,7 +94,7 @@ class Reviewer:
             verdict = judge_by_probe(np.array(source), np.array(shallow))
         else:
             verdict = judge_by_entropy(np.array(source), doubt_limit(self._bundle.manifest))
-        signatures = review.signatures + tuple(seen.signature for seen in chunk)
+        signatures = review.signatures + tuple(measures for _, measures in chunk)
         # The first chunk after a shift can hold frames from before it.
         verdict = judge_evenness(np.array(signatures[CHUNK_FRAMES:] or signatures)) or verdict
         review = replace(

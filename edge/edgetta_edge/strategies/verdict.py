@@ -5,14 +5,14 @@ is fog, and destroys it when it is the subject.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from edgetta_edge.strategies.base import Verdict
 from edgetta_shared.arrays import Floats
 from edgetta_shared.model.bundle import Manifest
-from edgetta_shared.signals.condition import disparity
 from edgetta_shared.signals.entropy import information, softmax, uncertainty, variety
+from edgetta_shared.signals.pixel_measures import disparity
 
 MANY_CLASSES = 100
 """With fewer, chance alone can spread one subject over the classes, so more proof is needed."""
@@ -28,12 +28,6 @@ _GUESSING = 0.5
 _MOST_DISPARITY = 0.38
 # The `uncertainty` of a typical ImageNet model on clean frames.
 _TYPICAL_UNCERTAINTY = 0.15
-
-
-@dataclass(frozen=True)
-class Verdict:
-    adapt: bool
-    reason: str
 
 
 def shallow_weights(layers: int) -> Floats:

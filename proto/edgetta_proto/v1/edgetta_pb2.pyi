@@ -442,6 +442,8 @@ Global___Report: _TypeAlias = Report  # noqa: Y015
 
 @_typing.final
 class Welcome(_message.Message):
+    """Sets the upload credit. It comes first, and again when the group is frozen or resumed."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     CREDIT_FIELD_NUMBER: _builtins.int
@@ -561,7 +563,7 @@ class Command(_message.Message):
     GROUP_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     action: _builtins.str
-    """status, history, freeze, resume, reset, rollback or export."""
+    """status, history, freeze, resume, reset, rollback, forget or export."""
     group: _builtins.str
     version: _builtins.int
     def __init__(
@@ -619,16 +621,30 @@ class Checkpoint(_message.Message):
     FROZEN_FIELD_NUMBER: _builtins.int
     DECISIONS_FIELD_NUMBER: _builtins.int
     TIME_S_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    UNDONE_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    UPLOADERS_FIELD_NUMBER: _builtins.int
+    ALARMED_DEVICES_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     version: _builtins.int
     generation: _builtins.int
     alarmed: _builtins.bool
     frozen: _builtins.bool
     time_s: _builtins.float
+    group: _builtins.str
     @_builtins.property
     def snapshots(self) -> _containers.RepeatedCompositeFieldContainer[Global___Snapshot]: ...
     @_builtins.property
     def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decision]: ...
+    @_builtins.property
+    def undone(self) -> _containers.RepeatedCompositeFieldContainer[Global___VersionRange]: ...
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceSeen]: ...
+    @_builtins.property
+    def uploaders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def alarmed_devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -640,11 +656,65 @@ class Checkpoint(_message.Message):
         frozen: _builtins.bool = ...,
         decisions: _abc.Iterable[Global___Decision] | None = ...,
         time_s: _builtins.float = ...,
+        group: _builtins.str = ...,
+        undone: _abc.Iterable[Global___VersionRange] | None = ...,
+        devices: _abc.Iterable[Global___DeviceSeen] | None = ...,
+        uploaders: _abc.Iterable[_builtins.str] | None = ...,
+        alarmed_devices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarmed", b"alarmed", "decisions", b"decisions", "format", b"format", "frozen", b"frozen", "generation", b"generation", "snapshots", b"snapshots", "time_s", b"time_s", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarmed", b"alarmed", "alarmed_devices", b"alarmed_devices", "decisions", b"decisions", "devices", b"devices", "format", b"format", "frozen", b"frozen", "generation", b"generation", "group", b"group", "snapshots", b"snapshots", "time_s", b"time_s", "undone", b"undone", "uploaders", b"uploaders", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
+
+@_typing.final
+class VersionRange(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    first: _builtins.int
+    last: _builtins.int
+    def __init__(
+        self,
+        *,
+        first: _builtins.int = ...,
+        last: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "last", b"last"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VersionRange: _TypeAlias = VersionRange  # noqa: Y015
+
+@_typing.final
+class DeviceSeen(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TIME_S_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    time_s: _builtins.float
+    """Seconds since 1970, by the server's clock."""
+    @_builtins.property
+    def report(self) -> Global___Report: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        time_s: _builtins.float = ...,
+        report: Global___Report | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "report", b"report", "time_s", b"time_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceSeen: _TypeAlias = DeviceSeen  # noqa: Y015

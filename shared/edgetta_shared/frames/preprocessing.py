@@ -15,7 +15,7 @@ from edgetta_shared.arrays import Pixels
 from edgetta_shared.errors import FrameError
 from edgetta_shared.frames import images
 from edgetta_shared.frames.bare_jpeg import is_bare_jpeg
-from edgetta_shared.signals.condition import MIN_SIDE
+from edgetta_shared.signals.pixel_measures import MIN_SIDE
 
 MAX_SIDE = 1024
 MAX_SAMPLE_PIXELS = MAX_SIDE**2

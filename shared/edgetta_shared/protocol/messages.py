@@ -1,5 +1,7 @@
 """What a device and a server tell each other. `wire` turns these into protobuf and back."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,6 +48,15 @@ class Decision:
     """Empty for the server's own."""
 
 
+def trimmed(decisions: Iterable[Decision]) -> tuple[Decision, ...]:
+    """At most `MAX_DECISIONS`. The commonest sort loses its oldest, so none floods the others."""
+    kept = list(decisions)
+    while len(kept) > MAX_DECISIONS:
+        sorts = [(each.device, each.kind) for each in kept]
+        del kept[sorts.index(Counter(sorts).most_common(1)[0][0])]
+    return tuple(kept)
+
+
 @dataclass(frozen=True, eq=False)
 class Adaptation:
     """The values of every normalisation layer, for one condition."""
@@ -63,24 +74,6 @@ class Snapshot:
     generation: int
     adaptation: Adaptation | None
     """None in a reset."""
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """All that a device or a group must keep through a restart."""
-
-    version: int = 0
-    generation: int = 0
-    alarmed: bool = False
-    """The device saw this generation collapse, and has not yet seen the next."""
-    snapshots: tuple[Snapshot, ...] = ()
-    """On a device, those above `version` have been stored, and not yet considered."""
-    frozen: bool = False
-    decisions: tuple[Decision, ...] = ()
-    time_s: float = 0.0
-
-    def newer_than(self, version: int) -> list[Snapshot]:
-        return [snapshot for snapshot in self.snapshots if snapshot.version > version]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.norms import Statistics
 from edgetta_shared.protocol import messages as m
 from edgetta_shared.protocol.packing import pack, pack_moments, unpack, unpack_moments
-from edgetta_shared.signals.condition import MEASURES, Condition
+from edgetta_shared.signals.condition import MAX_MEASURES, Condition
 
 _GRPC_FRAME_BYTES = 5
 _MAX_REASON_CHARS = 300
@@ -77,7 +77,7 @@ class Wire:
             case "ready":
                 return m.Ready()
             case "report":
-                return _report(up.report)
+                return decode_report(up.report)
         raise MessageError("the message is of no known kind")
 
     def encode_down(self, message: m.Down) -> pb.Down:
@@ -157,7 +157,9 @@ def _hello(hello: pb.Hello) -> m.Hello:
 def _condition(condition: pb.Condition) -> Condition:
     if not condition.frames:
         raise MessageError("the condition covers no frames")
-    return Condition(*unpack_moments("condition", condition, MEASURES))
+    if not 0 < (measures := len(condition.mean) // 4) <= MAX_MEASURES:  # always in float32
+        raise MessageError(f"a condition has 1 to {MAX_MEASURES} measures")
+    return Condition(*unpack_moments("condition", condition, measures))
 
 
 def encode_decision(decision: m.Decision) -> pb.Decision:
@@ -169,7 +171,7 @@ def decode_decision(decision: pb.Decision) -> m.Decision:
     return m.Decision(kind, _words(decision.reason), decision.time_s, decision.device)
 
 
-def _report(report: pb.Report) -> m.Report:
+def decode_report(report: pb.Report) -> m.Report:
     if not 0 <= report.entropy < 100 or len(report.decisions) > m.MAX_DECISIONS:
         raise MessageError("the report's entropy or number of decisions is out of range")
     serving = _one_of(m.Serving, "source of answers", report.serving)

@@ -1,29 +1,26 @@
-"""The state folder, and in it a shelf of checkpoints for each group.
+"""A shelf of checkpoints for each group, in a state folder.
 
     STATE/<bundle>/<group>/name
-    STATE/<bundle>/<group>/<epoch>/<serial>.checkpoint
+    STATE/<bundle>/<group>/<epoch>/<serial>.checkpoint    one for each version that is kept
+    STATE/<bundle>/<group>/<epoch>/<serial>.copy          of the newest, after a reset or an order
 
 A process claims a shelf by renaming its epoch to the next. Whoever held it before can then no
 longer reach it, so a replaced owner cannot overwrite its successor, and no lock has to expire.
 """
 
-import hashlib
 import logging
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-import filelock
-
-from edgetta_shared.errors import EdgettaError, MessageError, UnavailableError
+from edgetta_shared.errors import MessageError, UnavailableError
 from edgetta_shared.files import PARTIAL, sync, write_atomically
 from edgetta_shared.model.bundle import Bundle
-from edgetta_shared.protocol.messages import Checkpoint
 from edgetta_shared.protocol.wire import Wire
-from edgetta_shared.state.checkpoints import decode_checkpoint, encode_checkpoint
+from edgetta_shared.state.checkpoints import Checkpoint, decode_checkpoint, encode_checkpoint
+from edgetta_shared.state.folder import folder_name
 
 log = logging.getLogger("edgetta.store")
 
@@ -34,50 +31,43 @@ class ReplacedError(UnavailableError):
     """Another process has claimed the shelf."""
 
 
-@contextmanager
-def state_folder(path: Path | None) -> Iterator[Path]:
-    """A folder that this process alone may use. Without a path, a temporary one."""
-    if path is None:
-        with tempfile.TemporaryDirectory(prefix="edgetta-") as scratch:
-            yield Path(scratch)
-        return
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / "lock", blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise EdgettaError(f"another process is using the state folder {path}") from error
-    try:
-        yield path
-    finally:
-        lock.release()
-
-
 def bundle_folder(state: Path, bundle: Bundle) -> Path:
     """One for each bundle, so that trying another model loses nothing learned for this one."""
     return state / bundle.fingerprint[:16]
 
 
 def stored_groups(state: Path, bundle: Bundle) -> list[str]:
-    files = bundle_folder(state, bundle).glob("[!.]*/name")
-    return sorted(file.read_text("utf-8", errors="replace") for file in files)
+    names = []
+    for folder in bundle_folder(state, bundle).glob("[!.]*/"):
+        found = _possible_names(folder, bundle)
+        if name := next((each for each in found if folder_name(each) == folder.name), None):
+            names.append(name)
+        else:
+            log.warning("%s has lost its group's name, until one of its devices connects", folder)
+    return sorted(names)
+
+
+def _possible_names(folder: Path, bundle: Bundle) -> Iterator[str]:
+    """The name is kept in several places, since any one of them can be damaged."""
+    yield folder.name.rpartition("-")[0]
+    yield from (file.read_text("utf-8", errors="replace") for file in folder.glob("name"))
+    yield from (checkpoint.group for checkpoint in _history(folder, Wire(bundle)))
 
 
 class Shelf:
     def __init__(self, state: Path, bundle: Bundle, group: str, keep: int = 2) -> None:
-        """It holds `keep` checkpoints: the newest two, and older ones ever further apart."""
-        readable = re.sub(r"[^a-z0-9]+", "-", group.lower())[:32].strip("-") or "group"
-        digest = hashlib.sha256(group.encode()).hexdigest()[:16]
-        self.folder = bundle_folder(state, bundle) / f"{readable}-{digest}"
+        """It holds `keep` versions: the newest two, and older ones ever further apart."""
+        self.folder = bundle_folder(state, bundle) / folder_name(group)
         self._group, self._wire, self._keep = group, Wire(bundle), keep
         self._own: Path | None = None
-        self._generation = 0
+        self._version = 0
+        self._copied: object = None
         self.was_damaged = False
         """The claim fell back, so versions above its checkpoint's may have been handed out."""
 
     def claim(self) -> Checkpoint:
-        self._own, self.was_damaged = None, False
-        if (epoch := self._epoch()) is None:
+        self._own, self._version, self._copied, self.was_damaged = None, 0, None, False
+        if (epoch := _epoch(self.folder)) is None:
             return Checkpoint()  # the first save makes the folder
         try:
             self._own = epoch.rename(epoch.with_name(str(int(epoch.name) + 1)))
@@ -93,38 +83,44 @@ class Shelf:
                 log.warning("%s is damaged (%s); using the one before. See %s", path, error, kept)
                 self.was_damaged = True
             else:
-                self._generation = checkpoint.generation + checkpoint.alarmed
+                self._version = checkpoint.version
                 return checkpoint
         return Checkpoint()
 
     def history(self) -> Iterator[Checkpoint]:
         """The sound checkpoints, the newest first. It needs no claim."""
-        epoch = self._epoch()
-        for path in _newest_first(epoch) if epoch else ():
-            try:
-                yield decode_checkpoint(path.read_bytes(), self._wire)
-            except MessageError, FileNotFoundError:
-                continue
+        return _history(self.folder, self._wire)
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """A new version gets a file of its own. Any other change replaces the newest file."""
         own = self._own = self._own or self._create()
-        data = encode_checkpoint(checkpoint, self._wire)
-        generation = checkpoint.generation + checkpoint.alarmed
+        data = encode_checkpoint(replace(checkpoint, group=self._group), self._wire)
+        # One damaged file must not undo a reset or an order, so a change in those is copied.
+        vital = checkpoint.generation, checkpoint.alarmed, checkpoint.orders
         try:
-            serials = sorted(int(path.stem) for path in _newest_first(own))
-            # A reset is written twice, so that falling back by one file cannot undo it.
-            for _ in range(1 if generation == self._generation else 2):
-                serials.append(serials[-1] + 1 if serials else 1)
-                write_atomically(own / f"{serials[-1]}.checkpoint", data)
+            paths = _newest_first(own)
+            serial = int(paths[0].stem) if paths else 1
+            serial += self._version not in (0, checkpoint.version)
+            write_atomically(own / f"{serial}.checkpoint", data)
+            self._version = checkpoint.version
+            if vital != self._copied:
+                write_atomically(own / f"{serial}.copy", data)
+                self._copied = vital
+            serials = sorted({serial, *(int(path.stem) for path in paths)})
             while len(serials) > self._keep:
-                (own / f"{serials.pop(_least_missed(serials))}.checkpoint").unlink()
+                del serials[_least_missed(serials)]
+            for path in paths:
+                if int(path.stem) not in (serials if path.suffix == ".checkpoint" else [serial]):
+                    path.unlink()
         except FileNotFoundError as error:
             raise self._replaced() from error
-        self._generation = generation
 
-    def _epoch(self) -> Path | None:
-        epochs = [path for path in self.folder.glob("[0-9]*") if path.name.isdecimal()]
-        return max(epochs, key=lambda path: int(path.name), default=None)
+    def remove(self) -> None:
+        if self.folder.exists():
+            # In one step, so that a crash leaves the group whole or gone.
+            gone = self.folder.rename(tempfile.mkdtemp(PARTIAL, ".", self.folder.parent))
+            sync(gone.parent)
+            shutil.rmtree(gone)
 
     def _create(self) -> Path:
         parent = self.folder.parent
@@ -147,9 +143,24 @@ class Shelf:
         return ReplacedError(f"the state of the group {self._group} was claimed or removed")
 
 
+def _epoch(folder: Path) -> Path | None:
+    epochs = [path for path in folder.glob("[0-9]*") if path.name.isdecimal()]
+    return max(epochs, key=lambda path: int(path.name), default=None)
+
+
+def _history(folder: Path, wire: Wire) -> Iterator[Checkpoint]:
+    epoch = _epoch(folder)
+    for path in _newest_first(epoch) if epoch else ():
+        try:
+            yield decode_checkpoint(path.read_bytes(), wire)
+        except MessageError, FileNotFoundError:
+            continue
+
+
 def _newest_first(epoch: Path) -> list[Path]:
-    paths = (path for path in epoch.glob("*.checkpoint") if path.stem.isdecimal())
-    return sorted(paths, key=lambda path: -int(path.stem))
+    """A checkpoint comes before its copy."""
+    paths = (*epoch.glob("*.checkpoint"), *epoch.glob("*.copy"))
+    return sorted((path for path in paths if path.stem.isdecimal()), key=lambda p: -int(p.stem))
 
 
 def _least_missed(serials: list[int]) -> int:

@@ -27,7 +27,8 @@ from edgetta_shared.errors import EdgettaError
 from edgetta_shared.frames.images import list_images
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.protocol.messages import Sample
-from edgetta_shared.signals.condition import Condition, signature
+from edgetta_shared.signals.condition import Condition
+from edgetta_shared.signals.pixel_measures import pixel_measures
 from edgetta_sim.bench.photos import sample_crops
 from edgetta_sim.streams.corruptions import Corruption
 from edgetta_sim.streams.jpeg import jpeg
@@ -103,7 +104,7 @@ def _group_mb(engine: Engine, batch: torch.Tensor) -> float:
     """All the arrays that a group holds once it has learned a condition, but for its replay."""
     images = [jpeg(pixels) for pixels in batch.cpu().numpy()[: 2 * engine.method.fresh]]
     measures = [
-        signature(engine.bundle.manifest.preprocessing.sample_pixels(each)) for each in images
+        pixel_measures(engine.bundle.manifest.preprocessing.sample_pixels(each)) for each in images
     ]
     condition = Condition.of(np.array(measures))
 

@@ -16,13 +16,13 @@ from PIL import Image
 
 from edgetta_cloud.data.sampling import sample_frames
 from edgetta_cloud.prepare.export import plain_onnx
-from edgetta_edge import Client, Settings
+from edgetta_edge import Settings
 from edgetta_edge.precision import choose_runtime
 from edgetta_shared.frames.images import list_images
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.runtime import CPU, AnswerModel, Runtime
 from edgetta_sim.faults.harness import write_frames
-from edgetta_sim.runners.processes import running, started_server
+from edgetta_sim.runners.processes import running, scratch_client, started_server
 from edgetta_sim.streams.corruptions import Corruption
 from edgetta_sim.streams.jpeg import jpeg
 
@@ -51,7 +51,7 @@ def bench_edge(bundle: Bundle, folder: Path, frames: int, updates: int) -> dict[
         baseline = [_times_s(plain, distinct[:_BASELINE_FRAMES])]
         with (
             _server(bundle) as address,
-            Client(server=address, bundle=bundle.folder) as client,
+            scratch_client(bundle, server=address) as client,
         ):
             ours = _times_s(client.predict, stream)
         with _server(bundle) as address:
@@ -129,8 +129,8 @@ def _settled(
     figures = {}
     for name, images in (("clean", clean), ("fog", foggy)):
         with (
-            Client(bundle=bundle.folder) as alone,
-            Client(bundle=bundle.folder, server="127.0.0.1:1") as cut_off,
+            scratch_client(bundle) as alone,
+            scratch_client(bundle, server="127.0.0.1:1") as cut_off,
         ):
             loops = bare, alone.predict, cut_off.predict
             for loop in loops[1:]:

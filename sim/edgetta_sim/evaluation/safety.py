@@ -6,18 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetta_cloud.learning.engine import Engine
-from edgetta_cloud.learning.learner import Learner
 from edgetta_edge.settings import Settings
 from edgetta_shared.cli.tables import aligned
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.runtime import AnswerModel
-from edgetta_shared.protocol.messages import Alarm, Sample
-from edgetta_shared.signals.condition import Condition, signature
 from edgetta_sim.evaluation.safety_cases import SCORED, Case
 from edgetta_sim.evaluation.scoring import recalls
+from edgetta_sim.faults.broken_device import BrokenDevice
 from edgetta_sim.runners.arms import Timing
 from edgetta_sim.runners.split import VirtualDevice
-from edgetta_sim.streams.jpeg import jpeg
+from edgetta_sim.runners.virtual import VirtualServer
 from edgetta_sim.streams.stream import Stream, Studio
 
 
@@ -95,32 +93,18 @@ class Suite:
         self, case: Case, images: Sequence[bytes], with_rubbish: bool
     ) -> tuple[np.ndarray, list[VirtualDevice]]:
         rng = np.random.default_rng(self.seed)
-        learner = (
-            Learner(self.engine, case.name, np.random.default_rng(self.seed))
-            if self.engine
-            else None
-        )
+        server = VirtualServer(self.engine, self.timing, self.seed) if self.engine else None
         devices = [
-            VirtualDevice(f"device{index}", self.bundle, self.settings, learner, self.timing)
+            VirtualDevice(f"device{index}", self.bundle, self.settings, server, self.timing)
             for index in range(case.devices)
         ]
+        broken = BrokenDevice(server, rng) if server and with_rubbish else None
         answers = []
         for index, image in enumerate(images):
             answers.append(devices[index % len(devices)].show(image).class_index)
-            if with_rubbish and learner and learner.tracks and index % len(devices) == 0:
-                self._send_rubbish(learner, rng)
+            if broken and index % len(devices) == 0:
+                broken.send_rubbish()
         return np.array(answers), devices
-
-    def _send_rubbish(self, learner: Learner, rng: np.random.Generator) -> None:
-        """A broken device that skips its own checks: noise under any condition, and alarms."""
-        size, generation = self.bundle.manifest.preprocessing, learner.checkpoint.generation
-        noise = jpeg(rng.integers(0, 256, (size.height, size.width, 3), np.uint8))
-        own = Condition.of(signature(size.sample_pixels(noise))[None].repeat(64, axis=0))
-        peers = next((each for each in learner.tracks if "broken" not in each.devices), None)
-        claimed = peers.condition if peers and rng.random() < 0.75 else own
-        learner.handle("broken", Sample(generation, claimed, noise))
-        if rng.random() < 0.05 and learner.checkpoint.version:
-            learner.handle("broken", Alarm(generation, "rubbish"))
 
 
 def safety_table(outcomes: Sequence[Outcome]) -> str:

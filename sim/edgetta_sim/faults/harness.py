@@ -12,7 +12,7 @@ from typing import Self
 
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.model.bundle import Bundle
-from edgetta_shared.protocol.messages import Checkpoint
+from edgetta_shared.state.checkpoints import Checkpoint
 from edgetta_shared.state.store import Shelf
 from edgetta_sim.faults.relay import Relay
 from edgetta_sim.runners.processes import running, started_server

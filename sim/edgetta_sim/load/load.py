@@ -24,7 +24,8 @@ from edgetta_shared.frames.preprocessing import Frame
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.protocol.fetch import fetch_bundle
 from edgetta_shared.protocol.transport import Endpoint
-from edgetta_shared.signals.condition import Condition, signature
+from edgetta_shared.signals.condition import Condition
+from edgetta_shared.signals.pixel_measures import pixel_measures
 from edgetta_sim.load.load_frames import Scored, light_frames, run_whole, whole_frames
 from edgetta_sim.load.stub_device import StubDevice
 
@@ -109,13 +110,23 @@ def run_load(load: Load) -> LoadReport:
             report = asyncio.run(_Fleet(load, bundle, prefix, frames).run())
         finally:
             stop.set()
+            threads.shutdown()
+            _forget_groups(load.endpoint, prefix)
         return replace(report, whole_devices=[each.result() for each in whole])
+
+
+def _forget_groups(endpoint: Endpoint, prefix: str) -> None:
+    """Otherwise they would stay in the server's state, and count against its limit."""
+    with contextlib.suppress(EdgettaError):  # the server may have gone
+        for group in msgspec.json.decode(ask(endpoint, "status").json, type=Status).groups:
+            if group.name.startswith(prefix):
+                ask(endpoint, "forget", group.name)
 
 
 class _Fleet:
     def __init__(self, load: Load, bundle: Bundle, prefix: str, frames: Sequence[Frame]) -> None:
         self._load, self._frames = load, frames
-        self._condition = Condition.of(np.array([signature(frame.pixels) for frame in frames]))
+        self._condition = Condition.of(np.array([pixel_measures(frame.pixels) for frame in frames]))
         self._devices = [
             StubDevice(
                 load.endpoint, bundle, f"{prefix}-{index}", f"{prefix}-g{index % load.groups}"

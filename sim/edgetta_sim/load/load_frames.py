@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgetta_cloud.data.sampling import sample_frames
-from edgetta_edge import Client
 from edgetta_edge.sources.base import paced
 from edgetta_shared.frames.images import list_images
 from edgetta_shared.frames.pictures import random_pictures
@@ -55,9 +54,10 @@ def run_whole(
     stop: threading.Event,
 ) -> Scored:
     count = right = frozen = 0
-    with Client(
-        server=endpoint.address, bundle=bundle.folder, device_id=name, insecure=endpoint.insecure
-    ) as client:
+    from edgetta_sim.runners.processes import scratch_client
+
+    options = {"server": endpoint.address, "device_id": name, "insecure": endpoint.insecure}
+    with scratch_client(bundle, **options) as client:
         for image, label, frozen_is_right in paced(itertools.cycle(frames), _FPS):
             right += client.predict(image).class_index == label
             count, frozen = count + 1, frozen + frozen_is_right

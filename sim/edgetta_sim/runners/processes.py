@@ -9,11 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
+from edgetta_edge import Client
 from edgetta_edge.results import Diagnostics
 from edgetta_shared.cli.options import as_flags
 from edgetta_shared.cli.parser import PREFIX
 from edgetta_shared.errors import EdgettaError
+from edgetta_shared.model.bundle import Bundle
 from edgetta_sim.progress import progress
 from edgetta_sim.runners.arms import Arm
 from edgetta_sim.runners.trace import Trace
@@ -24,12 +27,18 @@ from edgetta_sim.streams.stream import Stream
 def running(
     package: str, arguments: Sequence[object], log: Path
 ) -> Iterator[subprocess.Popen[str]]:
+    """Unless the arguments give it a state folder, it gets a temporary one."""
     command = [sys.executable, "-m", package, *map(str, arguments)]
     environment = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
     with (
+        tempfile.TemporaryDirectory(prefix="edgetta-") as state,
         log.open("w") as errors,
         subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment
+            command,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            env=environment | {f"{PREFIX}STATE": state},
         ) as process,
     ):
         try:
@@ -56,6 +65,16 @@ def started_server(
 def serving(bundle: Path, options: Sequence[object], log: Path) -> Iterator[str]:
     with started_server(bundle, options, log) as (_, address):
         yield address
+
+
+@contextmanager
+def scratch_client(bundle: Bundle, **options: Any) -> Iterator[Client]:
+    """A device in this process that starts with no state, and leaves none."""
+    with (
+        tempfile.TemporaryDirectory(prefix="edgetta-") as state,
+        Client(bundle=bundle.folder, state=state, **options) as client,
+    ):
+        yield client
 
 
 def run_processes(

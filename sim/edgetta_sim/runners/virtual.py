@@ -1,23 +1,30 @@
-"""A worker and a link on a virtual clock. The work is real; only its duration is assumed."""
+"""A device's worker, a server and the link between them, on a virtual clock.
 
+The work is real, and only its duration is assumed.
+"""
+
+import heapq
+import itertools
+import shutil
+import tempfile
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from edgetta_cloud.hosting.core import TIDY_EVERY_S, Core
+from edgetta_cloud.hosting.limits import Limits
 from edgetta_cloud.hosting.session import Session
-from edgetta_cloud.learning.learner import Learner, Lesson
-from edgetta_edge.link.byte_budget import ByteBudget
+from edgetta_cloud.hosting.work import Job as ServerJob
+from edgetta_cloud.learning.engine import Engine
+from edgetta_edge.adaptation.jobs import Job
 from edgetta_edge.link.flow_control import FlowControl
 from edgetta_edge.link.interface import Outgoing
-from edgetta_edge.settings import Settings
-from edgetta_edge.strategies.review import Reviewer
 from edgetta_proto.v1 import edgetta_pb2 as pb
-from edgetta_shared.model.bundle import Bundle
-from edgetta_shared.model.runtime import AnswerModel
-from edgetta_shared.protocol.messages import UPLOAD_CREDIT, Down, Hello, News, Ready, Up, Upload
+from edgetta_shared.protocol.messages import REPORT_EVERY_S, Hello, News, Report
 from edgetta_shared.protocol.wire import Wire, size_bytes
 from edgetta_sim.runners.arms import Timing
 
@@ -35,15 +42,14 @@ class VirtualWorker(Executor):
 
     def __init__(self, clock: Clock, timing: Timing) -> None:
         self._clock = clock
-        self._costs_s: dict[object, float] = {
-            AnswerModel: timing.build_s,
-            Reviewer.advance: timing.review_s,
-        }
+        self._costs_s = {"review": timing.review_s, "build": timing.build_s, "release": 0.0}
         self._running: deque[tuple[float, Callable[[], None]]] = deque()
 
     def submit[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         start_s = self._running[-1][0] if self._running else self._clock.now_s
-        cost_s = self._costs_s.get(getattr(fn, "__func__", fn), 0.0)
+        if not isinstance(fn, Job):
+            raise TypeError(f"the virtual clock has no price for {fn!r}")
+        cost_s = self._costs_s[fn.kind]
         future: Future[T] = Future()
         try:
             finish = partial(future.set_result, fn(*args, **kwargs))
@@ -71,75 +77,94 @@ class _Lane:
         return self._free_s + self._timing.link_delay_s
 
 
-class VirtualLink:
-    """Joins a device to a learner. Every message goes through protobuf, as on a real link."""
+class VirtualServer:
+    """The server's real core, with one learning thread, for any number of virtual devices."""
 
     def __init__(
-        self,
-        clock: Clock,
-        timing: Timing,
-        bundle: Bundle,
-        learner: Learner,
-        settings: Settings,
-        device: str = "device",
+        self, engine: Engine, timing: Timing, seed: int, limits: Limits | None = None
     ) -> None:
-        self._clock, self._timing, self._learner, self._device = clock, timing, learner, device
-        self._wire = Wire(bundle)
-        budget = ByteBudget(settings.max_kbps, settings.max_daily_mb, None, clock, clock)
-        self._channel = FlowControl(bundle, budget)
-        self.traffic, self.has_credit = self._channel.traffic, self._channel.has_credit
-        self._up, self._down = _Lane(timing), _Lane(timing)
-        self._coming: deque[tuple[float, pb.Down]] = deque()
-        self._learner_free_s = 0.0
-        hello = Hello(bundle.fingerprint, device, "group")
-        self._session = Session(hello)
-        self._channel.begin(lambda: hello)
-        self._reply(self._session.welcome(UPLOAD_CREDIT))
+        self.clock, self.timing, self.bundle = Clock(), timing, engine.bundle
+        self.state = Path(tempfile.mkdtemp(prefix="edgetta-"))
+        weakref.finalize(self, shutil.rmtree, self.state)
+        self.now_s = 0.0
+        """The time of the event in hand, which may lie a little before the clock's."""
+        self.core = Core([engine], self.state, limits or Limits(), clock=self.clock, seed=seed)
+        self.links: list[VirtualLink] = []
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
+        self._tickets, self._is_busy = itertools.count(), False
+        self._tidy()
+
+    def at(self, time_s: float, action: Callable[[], object]) -> None:
+        heapq.heappush(self._events, (time_s, next(self._tickets), action))
+
+    def catch_up(self) -> None:
+        while self._events and self._events[0][0] <= self.clock.now_s:
+            self.now_s, _, action = heapq.heappop(self._events)
+            action()
+            for link in self.links:
+                link.send_replies()
+            if not self._is_busy and (jobs := self.core.work.take()):
+                for job in jobs:
+                    job.run()
+                self._is_busy, cost_s = True, self.timing.step_s * sum(job.steps for job in jobs)
+                self.at(self.now_s + cost_s, partial(self._finish, jobs))
+
+    def _finish(self, jobs: list[ServerJob[Any]]) -> None:
+        self._is_busy = False
+        self.core.finish(jobs)
+
+    def _tidy(self) -> None:
+        self.core.tidy()
+        self.at(self.now_s + TIDY_EVERY_S, self._tidy)
+
+
+class VirtualLink:
+    """A device's port. Every message goes through protobuf, as on a real link."""
+
+    def __init__(self, server: VirtualServer, flow: FlowControl) -> None:
+        self._server, self._flow, self._wire = server, flow, Wire(server.bundle)
+        self.traffic, self.has_credit = flow.traffic, flow.has_credit
+        self._up, self._down = _Lane(server.timing), _Lane(server.timing)
+        self._session: Session | None = None
+        self._sent_bytes, self._report_s = 0, 0.0
+
+    def open(self, hello: Callable[[], Hello], report: Callable[[], Report]) -> None:
+        self._report = report
+        self._server.links.append(self)
+        self._flow.begin(hello)
 
     def send(self, message: Outgoing) -> None:
-        self._channel.send(message)
+        self._flow.send(message)
         self._carry()
 
     def receive(self) -> Iterator[News]:
-        while self._coming and self._coming[0][0] <= self._clock.now_s:
-            self._channel.take(self._coming.popleft()[1])
+        self._server.catch_up()
+        if self._flow.welcomed and (now_s := self._server.clock.now_s) >= self._report_s:
+            self._report_s = now_s + REPORT_EVERY_S
+            self._flow.send(self._report())
         self._carry()
-        return self._channel.receive()
+        return self._flow.receive()
+
+    def send_replies(self) -> None:
+        """Raises what would end a real stream."""
+        if not self._session:
+            return
+        server, sent_bytes, self._sent_bytes = self._server, self._sent_bytes, 0
+        for down in map(
+            self._wire.encode_down, server.core.replies(self._session, sent_bytes) or ()
+        ):
+            self._sent_bytes += (size := size_bytes(down))
+            server.at(self._down.arrival_s(server.now_s, size), partial(self._flow.take, down))
 
     def _carry(self) -> None:
-        session = self._session
-        while encoded := self._channel.next_up():
-            arrival_s = self._up.arrival_s(self._clock.now_s, size_bytes(encoded))
-            self._learner_free_s = max(self._learner_free_s, arrival_s)
-            self._take(self._wire.decode_up(encoded))
-        if self._learner_free_s <= self._clock.now_s:
-            self._learner_free_s = self._clock.now_s
-            with self._timed():
-                self._learner.use_spare_time()
-        while snapshot := session.next_snapshot(self._learner.checkpoint):
-            self._reply(snapshot)
-        if credit := session.credit(UPLOAD_CREDIT):
-            self._reply(credit)
+        server = self._server
+        while up := self._flow.next_up():
+            arrival_s = self._up.arrival_s(server.clock.now_s, size_bytes(up))
+            server.at(arrival_s, partial(self._arrive, up))
 
-    def _take(self, message: Up) -> None:
-        if isinstance(message, Ready):
-            self._session.ready = True
-        with self._timed():
-            if isinstance(message, Lesson) and (
-                reply := self._learner.handle(self._device, message)
-            ):
-                self._reply(reply)
-        if isinstance(message, Upload):
-            self._session.spend()
-            self._session.taken()
-
-    @contextmanager
-    def _timed(self) -> Iterator[None]:
-        batches = self._learner.batches
-        yield
-        self._learner_free_s += self._timing.step_s * (self._learner.batches - batches)
-
-    def _reply(self, message: Down) -> None:
-        encoded = self._wire.encode_down(message)
-        arrival_s = self._down.arrival_s(self._learner_free_s, size_bytes(encoded))
-        self._coming.append((arrival_s, encoded))
+    def _arrive(self, up: pb.Up) -> None:
+        core, message = self._server.core, self._wire.decode_up(up)
+        if self._session:
+            core.receive(self._session, message, size_bytes(up))
+        elif isinstance(message, Hello):
+            self._session = core.open(message)

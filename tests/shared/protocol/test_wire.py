@@ -9,9 +9,9 @@ from edgetta_shared.model.norms import Statistics
 from edgetta_shared.protocol.messages import Adaptation, Hello, Moments, Snapshot
 from edgetta_shared.protocol.transport import check_address
 from edgetta_shared.protocol.wire import Wire
-from edgetta_shared.signals.condition import MEASURES, Condition
+from edgetta_shared.signals.condition import Condition
 
-CONDITION = Condition(np.arange(MEASURES, dtype="f4"), np.ones(MEASURES, "f4"), 16)
+CONDITION = Condition(np.arange(10, dtype="f4"), np.ones(10, "f4"), 16)
 
 
 @pytest.fixture

@@ -1,12 +1,15 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 
 from edgetta_shared.errors import EdgettaError, MismatchError
-from edgetta_shared.protocol.messages import Adaptation, Checkpoint, Decision, Snapshot
-from edgetta_shared.signals.condition import MEASURES, Condition
+from edgetta_shared.protocol.messages import Adaptation, Decision, Report, Snapshot
+from edgetta_shared.signals.condition import Condition
 from edgetta_shared.state import checkpoints
-from edgetta_shared.state.store import ReplacedError, Shelf, state_folder, stored_groups
+from edgetta_shared.state.checkpoints import Checkpoint, DeviceSeen, Learned, Observed, Orders
+from edgetta_shared.state.folder import state_folder
+from edgetta_shared.state.store import ReplacedError, Shelf, stored_groups
 
 
 @pytest.fixture
@@ -23,7 +26,7 @@ def newest(shelf):
 
 
 def test_a_checkpoint_comes_back_whole(bundle, claim):
-    ones = bundle.source_theta[:MEASURES] * 0 + 1
+    ones = bundle.source_theta[:10] * 0 + 1
     adaptation = Adaptation(
         Condition(ones, ones, 16), bundle.source_theta, bundle.source_statistics, 7, 0.5
     )
@@ -31,11 +34,17 @@ def test_a_checkpoint_comes_back_whole(bundle, claim):
         (Snapshot(8, 2, None), Snapshot(9, 2, adaptation)),
         (Decision("reset", "é", 3),),
     )
-    claim()[0].save(Checkpoint(9, 2, True, snapshots, True, decisions, 4.0))
+    observed = Observed(
+        decisions, (DeviceSeen("a", 5.0, Report(7, 9, "cloud")),), ("a", "b"), ("b",)
+    )
+    saved = Checkpoint(
+        9, 2, Learned(snapshots, ((3, 5),)), Orders(True), observed, True, 4.0, "group"
+    )
+    claim()[0].save(saved)
     loaded = claim()[1]
-    assert loaded == Checkpoint(9, 2, True, loaded.snapshots, True, decisions, 4.0)
-    assert loaded.snapshots[0] == snapshots[0]
-    back = loaded.snapshots[1].adaptation
+    assert replace(loaded, learned=replace(loaded.learned, snapshots=snapshots)) == saved
+    assert loaded.learned.snapshots[0] == snapshots[0]
+    (back,) = loaded.learned.adaptations
     assert (back.steps, back.gate, back.condition.frames) == (7, 0.5, 16)
     assert back.theta == pytest.approx(bundle.source_theta, abs=2e-3)
     assert back.statistics.variance == pytest.approx(bundle.source_statistics.variance, rel=2e-3)
@@ -102,5 +111,5 @@ def test_any_name_stays_inside_the_folder_and_apart_from_its_likes(bundle, claim
 
 
 def test_a_state_folder_has_one_user(tmp_path):
-    with state_folder(tmp_path), pytest.raises(EdgettaError, match="another process"):
-        state_folder(tmp_path).__enter__()
+    with state_folder(tmp_path, ""), pytest.raises(EdgettaError, match="another process"):
+        state_folder(tmp_path, "").__enter__()
