@@ -38,7 +38,9 @@ def make_parser() -> Parser:
     run = parser.add_command("run", _run, "score one device and its learner on a stream")
     _add_experiment_options(run)
     run.add_record(MethodChoice)
-    run.add_record(Settings, leave_out=("adapt", "shadow", "threads", "precision", "provider"))
+    run.add_record(
+        Settings, leave_out=("adapt", "shadow", "threads", "precision", "provider", "strategy")
+    )
     run.add_argument("--offline", action="store_true", help="give the device no server")
 
     compare = parser.add_command("compare", _compare, "score several methods on the same frames")
@@ -125,7 +127,8 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    settings, choice = filled(Settings, options), filled(MethodChoice, options)
+    choice = filled(MethodChoice, options)
+    settings = filled(Settings, options, strategy=choice.strategy)
     name = "statistics" if settings.share == "statistics" else choice.name
     arm = Arm(name, "split", choice, settings)
     _experiment(options, [Arm("offline", "offline", settings=settings) if options.offline else arm])
