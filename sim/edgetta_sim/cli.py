@@ -15,6 +15,7 @@ from edgetta_edge.settings import Settings
 from edgetta_shared.cli import command
 from edgetta_shared.cli.options import filled, number, whole
 from edgetta_shared.cli.parser import Parser
+from edgetta_shared.files import write_output
 from edgetta_shared.frames.images import list_images
 from edgetta_shared.protocol.transport import Endpoint
 from edgetta_sim.runners.arms import ARM_HELP, Arm, Timing
@@ -167,7 +168,7 @@ def _experiment(options: argparse.Namespace, arms: list[Arm]) -> None:
 
     outcomes = experiment.run_safety()
     results = {"format": 1, "scenario": "safety", "cases": list(map(asdict, outcomes))}
-    (options.out / "results.json").write_text(json.dumps(results, indent=1))
+    write_output(options.out / "results.json", json.dumps(results, indent=1).encode())
     print(f"\n{safety_table(outcomes)}")
 
 

@@ -11,7 +11,7 @@ from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_shared.cli.options import filled, fraction, whole
 from edgetta_shared.cli.parser import Parser
 from edgetta_shared.errors import EdgettaError
-from edgetta_shared.files import write_atomically
+from edgetta_shared.files import write_output
 from edgetta_sim.runners.arms import ARM_HELP, Arm, Timing
 
 
@@ -82,6 +82,6 @@ def _field(options: argparse.Namespace) -> None:
     runs: list[Run] = []
     for run in suite.run(chosen if arms else []):
         runs.append(run)
-        write_atomically(options.out, msgspec.json.format(msgspec.json.encode(kept + runs)))
+        write_output(options.out, msgspec.json.format(msgspec.json.encode(kept + runs)))
     newest = list({(run.stream, run.arm, run.seed): run for run in earlier + runs}.values())
     print(f"{stream_table(newest)}\n\n{summary_table(newest)}")

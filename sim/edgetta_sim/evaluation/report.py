@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edgetta_shared.files import write_atomically
+from edgetta_shared.files import write_output
 from edgetta_sim.evaluation.scoring import Results, recall_table, table
 
 _STYLE: dict[Any, Any] = {
@@ -48,7 +48,7 @@ _CHARTS = (
 
 def write_report(results: Results, folder: Path) -> Path:
     """Write results.json and report.html, and return the path of the report."""
-    write_atomically(folder / "results.json", json.dumps(asdict(results), indent=1).encode())
+    write_output(folder / "results.json", json.dumps(asdict(results), indent=1).encode())
     with matplotlib.rc_context(_STYLE):
         charts = [(title, note, _curves(results, key, unit)) for key, title, unit, note in _CHARTS]
         if len(results.arms) > 2:
@@ -60,7 +60,7 @@ def write_report(results: Results, folder: Path) -> Path:
     html = page.render(
         results=results, table=table(results), recalls=recall_table(results), charts=charts
     )
-    write_atomically(folder / "report.html", html.encode(errors="replace"))
+    write_output(folder / "report.html", html.encode(errors="replace"))
     return folder / "report.html"
 
 
