@@ -14,7 +14,7 @@ from edgetta_shared.state.store import Shelf
 
 log = logging.getLogger("edgetta.device")
 
-# Flash memory wears out.
+# Saves are spaced out, since flash memory wears.
 _SNAPSHOTS_EVERY_S, _OWN_WORK_EVERY_S = 1.0, 60.0
 
 
@@ -34,7 +34,7 @@ class Checkpointer:
         self.traffic, self.has_credit, self.send = port.traffic, port.has_credit, port.send
         self._port, self._shelf, self._checkpoint = port, shelf, checkpoint
         self._clock = clock
-        self._writer = ThreadPoolExecutor(1, "edgetta-keeper")
+        self._writer = ThreadPoolExecutor(1, "edgetta-checkpointer")
         self._held: list[News] = []
         self._saving: Future[None] | None = None
         self._saved_s = self._clock() - _SNAPSHOTS_EVERY_S
@@ -52,14 +52,14 @@ class Checkpointer:
                 self._save()
 
     def note(self, resets: int, local_updates: int) -> None:
-        """Save the device's own work now and then. A reset goes at once, lest a restart undo it."""
+        """Save local updates now and then, and a reset at once so that no restart undoes it."""
         is_due = self._clock() - self._saved_s > _OWN_WORK_EVERY_S
         if resets != self._progress[0] or (is_due and local_updates != self._progress[1]):
             self._progress = resets, local_updates
             self._save()
 
     def wait(self) -> None:
-        """Until the save under way is done."""
+        """Wait until the save under way is done."""
         if self._saving:
             self._saving.result()
 

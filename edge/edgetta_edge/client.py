@@ -41,7 +41,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class _Installation:
-    """All that belongs to one bundle."""
+    """The parts of a client that are replaced when the bundle changes."""
 
     bundle: Bundle
     device: Device
@@ -113,7 +113,7 @@ class Client:
             stack.callback(lambda: self._installed.close())
             self._resources = stack.pop_all()
         if self._budget.limited or not settings.adapt:
-            # Their link never fetches, so they ask once more, now with patience for a slow one.
+            # These devices never fetch a bundle later, so ask again now, allowing a slow server.
             threading.Thread(target=self._follow_server, name="edgetta-fetch", daemon=True).start()
 
     @property
@@ -157,7 +157,7 @@ class Client:
         return list(self._decision_log.decisions)
 
     def close(self) -> None:
-        if os.getpid() != self._pid:  # all that it holds is the parent's
+        if os.getpid() != self._pid:  # after a fork, the resources belong to the parent
             return
         with self._lock:
             self._closed = True
@@ -170,14 +170,14 @@ class Client:
         self.close()
 
     def _install(self, bundle: Bundle, least_version: int) -> _Installation:
-        channel = FlowControl(bundle, self._budget, self._traffic)
+        flow = FlowControl(bundle, self._budget, self._traffic)
         checkpoint, checkpointer, link = Checkpoint(), None, None
         if self._settings.adapt:
             shelf = Shelf(self._state, bundle, self.group)
             checkpoint = shelf.claim()
-            checkpointer = Checkpointer(channel, shelf, lambda: device.membership.checkpoint())
+            checkpointer = Checkpointer(flow, shelf, lambda: device.membership.checkpoint())
         checkpoint = replace(checkpoint, version=max(checkpoint.version, least_version))
-        port = checkpointer or channel
+        port = checkpointer or flow
         device = Device(bundle, self._settings, port, self._worker, checkpoint, self._decision_log)
 
         def hello() -> Hello:
@@ -186,7 +186,7 @@ class Client:
         if self._endpoint and self._settings.adapt:
             # A download would overrun a budget, so under one it waits for the next start.
             follow = (lambda: None) if self._budget.limited else self._follow_server
-            link = GrpcStream(self._endpoint, channel, hello, device.report, follow)
+            link = GrpcStream(self._endpoint, flow, hello, device.report, follow)
         return _Installation(bundle, device, link, checkpointer)
 
     def _switch_to(self, installation: _Installation) -> None:
@@ -197,7 +197,7 @@ class Client:
             drop_other_bundles(self._fetched, installation.bundle)
 
     def _follow_server(self) -> None:
-        """Take up the server's bundle, if it is new."""
+        """Fetch the server's bundle and switch to it, if it is new."""
         if not (self._endpoint and self._fetched):
             return
         old = self._installed
@@ -226,7 +226,7 @@ def _only_child(parent: Path, name: str) -> Path:
 
 
 def _give_way() -> None:
-    """Where cores are short, answers come before background work. Linux can say so by thread."""
+    """Lower this thread's priority, so that answers come first. Only Linux does so by thread."""
     if sys.platform == "linux":
         with suppress(OSError):
             os.nice(_WORKER_NICENESS)

@@ -1,4 +1,4 @@
-"""Load on a running server, from many light devices and a few whole ones."""
+"""Load on a running server, from many stub devices and a few whole ones."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ from edgetta_shared.protocol.fetch import fetch_bundle
 from edgetta_shared.protocol.transport import Endpoint
 from edgetta_shared.signals.condition import Condition
 from edgetta_shared.signals.pixel_measures import pixel_measures
-from edgetta_sim.load.load_frames import Scored, light_frames, run_whole, whole_frames
+from edgetta_sim.load.load_frames import Scored, run_whole, stub_frames, whole_frames
 from edgetta_sim.load.stub_device import StubDevice
 
 _TICK_S = 0.02
@@ -97,7 +97,7 @@ def run_load(load: Load) -> LoadReport:
         ThreadPoolExecutor(max(load.whole_devices, 1)) as threads,
     ):
         bundle = fetch_bundle(load.endpoint, Path(scratch))
-        frames, shown = light_frames(bundle, load.images), []
+        frames, shown = stub_frames(bundle, load.images), []
         if load.whole_devices:
             if load.images is None:
                 raise EdgettaError("--whole-devices needs --images")
@@ -214,7 +214,7 @@ class _Fleet:
         start_s, offered = time.monotonic(), 0
         while (elapsed_s := time.monotonic() - start_s) < self._load.duration_s:
             due = int(elapsed_s * samples_per_s * len(devices))
-            # If this process cannot keep up, more than one offer at a time would add nothing.
+            # If this process falls behind, skip the offers that no credit could cover.
             for turn in range(max(offered, due - 32 * len(devices)), due):
                 devices[turn % len(devices)].offer(rng.choice(self._frames), self._condition)
             offered = due
@@ -227,7 +227,7 @@ class _Fleet:
             await asyncio.sleep(_TICK_S)
 
     async def _read_status(self) -> list[tuple[int, float]]:
-        """The server's memory, and how long it took to say."""
+        """Readings of the server's memory, each with the time that `status` took."""
 
         def read() -> tuple[int, float]:
             asked_s, reply = time.monotonic(), ask(self._load.endpoint, "status")

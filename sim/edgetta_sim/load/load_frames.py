@@ -15,7 +15,7 @@ from edgetta_shared.model.runtime import AnswerModel, Runtime
 from edgetta_shared.protocol.transport import Endpoint
 from edgetta_sim.streams.jpeg import jpeg
 
-_LIGHT_FRAMES, _WHOLE_FRAMES = 256, 1000
+_STUB_FRAMES, _WHOLE_FRAMES = 256, 1000
 _FPS = 30.0
 
 
@@ -26,12 +26,12 @@ class Scored:
     accuracy: float
 
 
-def light_frames(bundle: Bundle, folder: Path | None) -> list[Frame]:
+def stub_frames(bundle: Bundle, folder: Path | None) -> list[Frame]:
     preprocessing = bundle.manifest.preprocessing
     if folder:
-        pictures = sample_frames(preprocessing, list_images(folder), _LIGHT_FRAMES)[0]
+        pictures = sample_frames(preprocessing, list_images(folder), _STUB_FRAMES)[0]
     else:
-        pictures = random_pictures(_LIGHT_FRAMES, preprocessing.height, preprocessing.width)
+        pictures = random_pictures(_STUB_FRAMES, preprocessing.height, preprocessing.width)
     return [preprocessing.frame(jpeg(pixels)) for pixels in pictures]
 
 

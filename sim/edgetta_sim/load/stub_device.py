@@ -1,4 +1,4 @@
-"""A light device: the real protocol and real frames, with no model. Thousands share one thread."""
+"""A stub device: the real protocol and real frames, with no model. Thousands share one thread."""
 
 import asyncio
 import contextlib
