@@ -28,6 +28,6 @@ class DecisionLog:
         self._unreported.append(decision)
 
     def unreported(self) -> Iterator[Decision]:
-        """The link's thread calls this."""
+        """Take the decisions that no report has carried yet. The link's thread calls this."""
         for _ in range(len(self._unreported)):
             yield self._unreported.popleft()

@@ -1,4 +1,4 @@
-"""Who a device is, and which server it talks to."""
+"""A device's id and its group."""
 
 import re
 import secrets

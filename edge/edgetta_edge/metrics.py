@@ -53,7 +53,7 @@ class _DeviceCollector(Collector):
 
 @contextmanager
 def serving_metrics(address: str, insecure: bool, client: Client, drops: Drops) -> Iterator[str]:
-    """Yields their URL."""
+    """Serve the metrics within the block, and yield their URL."""
     check_address(address, insecure)
     host, port = split_address(address)
     registry = CollectorRegistry()

@@ -28,7 +28,7 @@ class Traffic:
 
     uploaded_frames: int = 0
     uploads_taken: int = 0
-    """Those that the learner has taken in."""
+    """The uploads that the learner has taken in."""
     bytes_up: int = 0
     bytes_down: int = 0
 
@@ -38,7 +38,7 @@ class Diagnostics:
     parameter_change: float = 0.0
     """‖θ - θ0‖ of the model that is answering."""
     gate: float | None = None
-    """R when that model was learned."""
+    """The gate R at the step that learned that model."""
     bytes_up: int = 0
     bytes_down: int = 0
     ema_entropy: float = 0.0

@@ -8,20 +8,20 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
-    """For a server: do not return each large activation to the kernel, to fault it in again."""
+    """For a server: keep freed memory, since getting it from the kernel for each step is slow."""
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def map_large_blocks() -> None:
-    """For a device: a review's activations would fragment the heap. A 1080p frame is smaller."""
+    """For a device: keep blocks larger than a 1080p frame off the heap, which they fragment."""
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 7 * 2**20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 14 * 2**20)
 
 
 def return_freed_memory() -> None:
-    """For a device, after a job that needed far more than a frame does."""
+    """For a device: give free memory back to the system after a large job."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

@@ -14,7 +14,7 @@ PARTIAL = ".partial"
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = 0o600) -> None:
-    """The file outlasts a power cut once this returns. Without a `mode`, the umask decides."""
+    """Replace a file whole, and sync it to the disk. Without a `mode`, the umask decides."""
     partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL}")
     try:
         with open(
@@ -35,7 +35,7 @@ def write_atomically(path: Path, data: bytes, mode: int | None = 0o600) -> None:
 
 
 def write_output(path: Path, data: bytes) -> None:
-    """Write a file that the user named, with the usual permissions or with those it had."""
+    """Replace a file that the user named. It keeps its permissions, or gets the usual ones."""
     if not path.exists():
         write_atomically(path.resolve(), data, None)
     elif path.is_file():

@@ -1,4 +1,4 @@
-"""What a path leads to. `Path.is_file` and `Path.is_dir` call an unreadable one missing."""
+"""Tests of a path that report a permission error, which `Path.is_file` and `is_dir` hide."""
 
 import stat
 from pathlib import Path
@@ -15,7 +15,7 @@ def is_folder(path: Path) -> bool:
 
 
 def _mode(path: Path) -> int:
-    """0 where nothing is there. What may not be reached or read is an error."""
+    """The path's mode, or 0 if it does not exist. A lack of permission is an error."""
     try:
         mode = path.stat().st_mode
         if stat.S_ISREG(mode):  # libraries would call it missing, or of another format

@@ -29,7 +29,7 @@ def network() -> nn.Module:
 
 
 def train(folder: Path) -> tuple[ModelOptions, Path]:
-    """Return the trained model's recipe, and class folders of the digits that it never saw."""
+    """Return the trained model's options, and class folders of the digits that it never saw."""
     flat, labels = mnist_data()
     order = np.random.default_rng(0).permutation(len(labels))
     digits = np.pad(flat[order].reshape(-1, 28, 28), ((0, 0), (2, 2), (2, 2))).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""The commands that let a device or an operator in, and put one out."""
+"""The commands that give a device or an operator access, and withdraw it."""
 
 import argparse
 from pathlib import Path

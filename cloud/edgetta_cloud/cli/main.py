@@ -127,7 +127,7 @@ def _serve(options: argparse.Namespace) -> None:
 
     authority = options.authority and Authority(options.authority)
     if authority:
-        authority.server_credential()  # a damaged one should not wait for the model to load
+        authority.server_credential()  # fail now if it is damaged, before the model loads
     backend = _backend(options, Bundle.open(options.bundle, ALL_FILES))
     from edgetta_cloud.frontend.server import serve
 

@@ -16,7 +16,7 @@ log = logging.getLogger("edgetta.images")
 def sample_frames(
     preprocessing: Preprocessing, paths: Sequence[Path], most: int
 ) -> tuple[Pixels, list[int]]:
-    """The frames, and the place of each in `paths`. An image that cannot be read is left out."""
+    """The frames, and the index of each in `paths`. An image that cannot be read is left out."""
     frames = {}
     for index in np.random.default_rng(0).permutation(len(paths))[:most].tolist():
         try:

@@ -26,14 +26,14 @@ class DeviceStream:
     async def run(
         self, hello: Hello, requests: AsyncIterator[pb.Up], *ends: Awaitable[object]
     ) -> None:
-        """Until the device or the host ends the stream, or one of `ends` is done."""
+        """Serve until the device or the host ends the stream, or one of `ends` is done."""
         tasks = [asyncio.ensure_future(end) for end in ends]
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(lambda: [task.cancel() for task in tasks])
             ticket = await self._host.open(hello)
             stack.push_async_callback(self._close, ticket)
             log.info("%s joined the group %s", hello.device, hello.group)
-            # Or else an error during the first write would send it twice, and hang the call.
+            # Sent now, as an error in the first write would send it twice and hang the call.
             await self._context.send_initial_metadata(())
             parts = self._read_all(ticket, requests), self._write_all(ticket)
             tasks += map(asyncio.create_task, parts)

@@ -1,4 +1,4 @@
-"""Room for a fleet's sockets."""
+"""Raising the limit on open files, since each device needs a socket."""
 
 import resource
 
@@ -6,7 +6,7 @@ MAX_STREAMS = 16_384
 
 
 def allow_many_sockets() -> None:
-    """The usual soft limit, 1,024 open files, is under a fleet's size."""
+    """The usual soft limit, 1,024 open files, is too low for a fleet."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2 * MAX_STREAMS if hard == resource.RLIM_INFINITY else min(2 * MAX_STREAMS, hard)
     if 0 <= soft < wanted:

@@ -1,1 +1,1 @@
-"""Where groups live, and how they share a server."""
+"""Hosting many groups on one server: their streams, their state and their turns to learn."""

@@ -22,12 +22,12 @@ def carry_out(group: Group, action: str, version: int, operator: str) -> None:
 
 
 def stored_states(group: Group) -> list[Stored]:
-    """The oldest first."""
+    """The states that the group can be rolled back to, the oldest first."""
     return list({each.version: Stored.of(each) for each in _oldest_first(group)}.values())
 
 
 def stored_snapshot(group: Group, version: int) -> Snapshot | None:
-    """The newest at that version, or with 0 the newest of all. None if the group had the source."""
+    """The newest snapshot as of `version`, or of now for 0. None if nothing had been learned."""
     state = _state_at(group, version) if version else next(group.shelf.history(), Checkpoint())
     return next(reversed(state.learned.snapshots), None)
 
@@ -37,7 +37,7 @@ def _oldest_first(group: Group) -> list[Checkpoint]:
 
 
 def _state_at(group: Group, version: int) -> Checkpoint:
-    """The version is a stored state's, or that of a snapshot in one."""
+    """The group's state as of a version, which may be a stored state's or a snapshot's."""
     for state in _oldest_first(group):
         snapshots = tuple(each for each in state.learned.snapshots if each.version <= version)
         if version in (state.version, *(each.version for each in snapshots)):

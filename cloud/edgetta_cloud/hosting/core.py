@@ -29,7 +29,7 @@ log = logging.getLogger("edgetta.server")
 STATES_KEPT = 12
 MAX_STREAMS_OF_A_DEVICE = 4
 TIDY_EVERY_S = 2.0
-# Nobody has asked for a session's replies for so long that its front end must have died.
+# If nobody asks for a session's replies for this long, its front end must have died.
 _ABANDONED_S = 180.0
 
 
@@ -50,7 +50,7 @@ class Core:
         self.groups: dict[GroupKey, Group] = {}
         self._group_of: dict[Session, Group] = {}
         self._replay_bytes = limits.replay_mb * 10**6
-        """Each group's share."""
+        """How many bytes each group's replay may take."""
         for model, engine in self._engines.items():
             for name in filter(owns, stored_groups(state, engine.bundle)):
                 self._add(GroupKey(model, name), is_stored=True)
@@ -100,7 +100,7 @@ class Core:
                 log.debug("%s dropped snapshot %d: %s", session.device, version, reason)
 
     def replies(self, session: Session, sent_bytes: int = 0) -> list[m.Down] | None:
-        """What to send now, given the size of the last. None, or an error, ends the stream."""
+        """What to send next, given the bytes last sent. None, or an error, ends the stream."""
         if session.error:
             raise session.error
         if (group := self._group_of.get(session)) is None:
@@ -113,7 +113,7 @@ class Core:
         return None if session.is_leaving and not (replies or session.waiting) else replies
 
     def close(self, session: Session, error: EdgettaError | None = None) -> None:
-        """Its uploads that still wait are dropped."""
+        """End a session, and drop its uploads that are still waiting."""
         if group := self._group_of.pop(session, None):
             session.error, session.is_closed = error, True
             group.sessions.remove(session)
@@ -124,7 +124,7 @@ class Core:
     # Work
 
     def finish(self, jobs: Iterable[Job[Any]]) -> None:
-        """Let what these jobs did take effect."""
+        """Apply the results of jobs that have run."""
         for job in jobs:
             if job.checkpoint:
                 job.group.announce(job.checkpoint)

@@ -18,12 +18,12 @@ from edgetta_shared.state.store import Shelf
 _CURVE_POINTS = 120
 # A device that has missed two reports is hung or gone, though its stream may look open.
 _SILENCE_S = 2.5 * REPORT_EVERY_S
-# More versions than can have been issued between two sound checkpoints that are both kept.
+# Versions to skip after falling back from a damaged checkpoint, so that none is issued twice.
 _GAP_AFTER_DAMAGE = 1_000_000
 
 
 class Group:
-    """`loaded`, `unload` and `save_roster` run on the learning thread, and the rest beside it."""
+    """`loaded`, `unload` and `save_roster` run on the learning thread; the rest do not."""
 
     def __init__(
         self, key: GroupKey, engine: Engine, shelf: Shelf, stored: Checkpoint, seed: int | None
@@ -41,7 +41,7 @@ class Group:
         self._conditions, self._change = 0, 0.0
         self._gate: float | None = None
         self.checkpoint = Checkpoint()
-        """As the last finished job left it. An idle group's snapshots are on disk only."""
+        """The state after the last finished job. An idle group's snapshots are on disk only."""
         self.announce(stored)
         self.drop_sent_snapshots()
 

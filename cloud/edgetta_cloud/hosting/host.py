@@ -22,7 +22,7 @@ _POLL_S = 20.0
 
 
 class Host:
-    """Its arguments and results are plain values, so that a front end can call it from afar."""
+    """Arguments and results are plain values, so that a front end can call it through Ray."""
 
     def __init__(self, core: Core) -> None:
         self.core = core
@@ -31,7 +31,7 @@ class Host:
         core.work.wake = self._wake.set
 
     async def run(self) -> None:
-        """Until `stop`, and then until every group is stored. Raises `DeviceLostError`."""
+        """Run jobs until `stop`, then store every group. A GPU error raises `DeviceLostError`."""
         loop, core = asyncio.get_running_loop(), self.core
         tidying = asyncio.create_task(self._tidy())
         try:
@@ -57,7 +57,7 @@ class Host:
         return ticket
 
     async def receive(self, ticket: str, message: Up | None, size_bytes: int) -> None:
-        """Without a message, the device has no more to say."""
+        """Pass on a device's message. None means that the device has finished sending."""
         session = self._session(ticket)
         if message:
             self.core.receive(session, message, size_bytes)

@@ -92,7 +92,7 @@ class _Actor:
 
 
 class _RemoteHost:
-    """Has each of `Host`'s coroutines."""
+    """Stands in for a `Host`, and forwards each call to its actor."""
 
     def __init__(self, actor: Any) -> None:
         self._actor = actor

@@ -15,9 +15,9 @@ _SAVE_EVERY_S = 3600.0
 class Roster:
     def __init__(self, devices: Iterable[DeviceSeen]) -> None:
         self.devices = {each.name: each for each in devices}
-        """The one that was heard from last comes last."""
+        """In the order in which they were last heard from."""
         self.decisions: tuple[Decision, ...] = ()
-        """The devices' own, since the last save."""
+        """The decisions that devices have reported since the last save."""
         self.needs_saving = False
         self._saved_s = time.time()
 
@@ -36,6 +36,6 @@ class Roster:
             del self.devices[name]
 
     def hand_over(self) -> tuple[tuple[DeviceSeen, ...], tuple[Decision, ...]]:
-        """What is to be saved now."""
+        """Return the devices and decisions to save, and note that they are being saved."""
         self.needs_saving, self._saved_s = False, time.time()
         return tuple(self.devices.values()), self.decisions

@@ -1,4 +1,4 @@
-"""Whose turn it is at the learners' one thread."""
+"""Sharing a host's one learning thread fairly between its groups."""
 
 import heapq
 import itertools
@@ -47,6 +47,6 @@ class Scheduler[K, T]:
         return items
 
     def _line_up(self, group: K) -> None:
-        # A group that has been idle has saved up no claim.
+        # An idle group does not save up turns.
         clock = max(self._now, self._clocks.get(group, 0.0))
         heapq.heappush(self._order, (clock, next(self._tickets), group))

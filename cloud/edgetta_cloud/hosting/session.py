@@ -1,4 +1,4 @@
-"""The server's end of one device's stream, without the socket: its credit, and what it is owed."""
+"""The server's end of one device's stream, without the socket: its credit and its replies."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from edgetta_shared.protocol import messages as m
 from edgetta_shared.state.checkpoints import Checkpoint
 
 _LEAST_CREDIT = 2
-# Uploads that may wait in all, and how many mean that the learners are behind.
+# The most uploads that may wait on a host, and the backlog at which credit starts to shrink.
 _MOST_UPLOADS, _BACKLOG = 4096, 256
 
 
@@ -18,14 +18,14 @@ def credit_window(sessions: int, backlog: int) -> int:
 
 
 class Session:
-    """Nothing queues on the way down: a device that is slow to ask gets the newest."""
+    """Snapshots are not queued, so a slow device gets the newest and takes up no memory."""
 
     def __init__(self, hello: m.Hello, window: int, now_s: float) -> None:
         self.device, self.version = hello.device, hello.version
         self.heard_s = self.polled_s = now_s
         self.is_greeted = self.is_ready = self.is_leaving = self.is_closed = False
         self.alarm: m.Alarm | None = None
-        """One that waits for the learner."""
+        """An alarm that the learner has not yet handled."""
         self.overruled: m.Overruled | None = None
         self.error: EdgettaError | None = None
         self.wake: Callable[[], None] = lambda: None

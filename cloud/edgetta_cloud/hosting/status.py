@@ -48,7 +48,7 @@ class GroupStatus(msgspec.Struct, kw_only=True):
     devices: list[DeviceStatus]
     decisions: list[Decision]
     curves: list[Point]
-    """Like `decisions`, only where one group was asked for."""
+    """This and `decisions` are filled only when one group was asked for."""
 
 
 class HostStatus(msgspec.Struct):

@@ -33,10 +33,10 @@ class Job[T]:
     on_error: Callable[[EdgettaError], object] = lambda _: None
     is_wanted: Callable[[], bool] = lambda: True
     has_spare_time: bool = False
-    """No other upload waits behind this one."""
+    """Whether no other upload is waiting, so that the learner may take an extra step."""
     steps: int = 0
     checkpoint: Checkpoint | None = None
-    """The group's, as the job left it."""
+    """The group's state after the job."""
     conclude: Callable[[], object] = field(init=False)
 
     def run(self) -> None:
@@ -84,7 +84,7 @@ class WorkQueue:
         self.wake()
 
     def take(self) -> list[Job[Any]]:
-        """The jobs to run next, in order. They go together, as each trip to a thread is dear."""
+        """The jobs to run next, in order. They are batched, as a switch of thread is slow."""
         jobs: list[Job[Any]] = []
         while not jobs and (self._urgent or self.uploads):
             self._was_urgent = bool(self._urgent) and not (self._was_urgent and self.uploads)

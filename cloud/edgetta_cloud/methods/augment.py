@@ -17,7 +17,7 @@ _LEAST_ZOOMED_AREA = 0.08
 
 
 def strong(pixels: Tensor, rng: np.random.Generator) -> Tensor:
-    """ROID's: colour jitter, a small affine warp and a flip, drawn once for the whole batch."""
+    """ROID's augmentation: colour jitter, a small warp and a flip, drawn once for the batch."""
     images: Tensor = pixels.permute(0, 3, 1, 2) / 255
     height, width = images.shape[2:]
     for index in rng.permutation(len(_COLOUR)):
@@ -41,7 +41,7 @@ def strong(pixels: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def strong_and_degraded(pixels: Tensor, rng: np.random.Generator) -> Tensor:
-    """CoTTA's and RoTTA's: the same, and then a slight blur and faint noise."""
+    """CoTTA's and RoTTA's augmentation: `strong`, and then a slight blur and faint noise."""
     images: Tensor = strong(pixels, rng).permute(0, 3, 1, 2)
     images = transform.gaussian_blur(images, [5, 5], [rng.uniform(0.001, 0.5)]).permute(0, 2, 3, 1)
     noise = images.new_tensor(rng.standard_normal(images.shape, np.float32))

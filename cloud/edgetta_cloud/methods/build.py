@@ -1,4 +1,4 @@
-"""From a `MethodChoice` to a method."""
+"""Building the method that a `MethodChoice` names."""
 
 from collections.abc import Callable
 

@@ -67,9 +67,9 @@ class FastSar(Sar):
     The probe needs only a direction, so the surest few give it.
     """
 
-    filters_twice = False  # under their own moments, the kept samples' entropies are others
+    filters_twice = False  # the kept samples alone have other statistics, and so other entropies
     probe_samples = 8
-    least_samples = 16  # for sound moments; sizes go up by eights, so that few shapes occur
+    least_samples = 16  # for reliable statistics; sizes go up by eights, so few shapes occur
 
     def step(self, state: State, batch: Batch, rng: np.random.Generator) -> Step:
         output = self.network(batch.pixels, state.theta)

@@ -1,4 +1,4 @@
-"""A model with its weights loaded, what it says of itself, and what is needed to build it again."""
+"""A loaded model, with its preprocessing, its class names and the files that rebuild it."""
 
 import json
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class LoadedModel:
     kind: ModelKind
     factory: str | None = None
     files: dict[str, bytes] = field(default_factory=dict)
-    """For the bundle, beside the weights."""
+    """Files that the bundle needs to rebuild the model, apart from the weights."""
     inputs: dict[str, Any] = field(default_factory=dict)
     """Where its preprocessing differs from `USUAL_INPUT`."""
     names: list[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class LoadedModel:
 
 
 class LogOf(nn.Module):
-    """The logarithms of a model's probabilities serve as its logits."""
+    """Turns a model that gives probabilities into one that gives logits."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()

@@ -161,7 +161,7 @@ def _call_factory(name: str) -> nn.Module:
 
 
 def _weight_shapes(path: Path) -> dict[str, list[int]]:
-    """From the file's header alone."""
+    """The shape of each tensor, read from the file's header alone."""
     if not is_file(path):
         raise EdgettaError(f"the weights file {path} does not exist")
     try:

@@ -1,4 +1,4 @@
-"""What a user says about a model. Commands read this without importing torch."""
+"""The options that describe a model. Commands read this without importing torch."""
 
 import argparse
 import re

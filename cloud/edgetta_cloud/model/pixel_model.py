@@ -1,4 +1,4 @@
-"""A torch classifier behind the same input as the ONNX graphs have."""
+"""Wrapping a torch classifier so that it takes raw pixels, as the bundle's graphs do."""
 
 from typing import Self
 

@@ -95,7 +95,7 @@ def _inputs(given: dict[str, Any]) -> dict[str, Any]:
     mean, std = [0.0] * 3, [1.0] * 3
     if given.get("do_normalize", True):
         mean, std = given.get("image_mean") or [0.5] * 3, given.get("image_std") or [0.5] * 3
-    # Ours are in units where white is 1.
+    # edgetta's mean and std are for pixels from 0 to 1.
     white = 255 * (given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 1)
     return {
         "input_size": (len(mean), *size),

@@ -50,7 +50,7 @@ class Caller:
             raise AccessError(f"the credential is for {own.name!r} in the group {own.group!r}")
 
     async def until_revoked(self) -> None:
-        """Raises when the caller's credential stops being good."""
+        """Wait, and raise once the caller's credential is revoked, replaced or expired."""
         if not self.look_up:
             return await asyncio.Future[None]()
         while self.look_up():

@@ -83,7 +83,7 @@ class Authority:
         return cls(folder)
 
     def server_credential(self) -> Credential:
-        """It also fails now, and not at each call, if the members cannot be looked up."""
+        """Read the server's credential, and fail early if `enrolled/` cannot be read."""
         next((self._folder / _ENROLLED).iterdir(), None)
         return Credential.read(self._folder / _SERVER, "server")
 
@@ -119,7 +119,7 @@ class Authority:
         return credential
 
     def revoke(self, name: str) -> int:
-        """Return how many certificates had that name."""
+        """End all of a name's credentials, and return how many there were."""
         if not (records := self._named(name)):
             raise EdgettaError(f"nobody named {name!r} is enrolled in {self._folder}")
         for record in records:
@@ -131,7 +131,7 @@ class Authority:
         return self._folder / _ENROLLED / f"{digest.hex()}.json"
 
     def member(self, record: Path) -> Member | None:
-        """None if it was revoked or replaced, or has expired."""
+        """The member in a record, or None if it was revoked or replaced, or has expired."""
         member = None if record.name in self._replaced else _read(record)
         return member if member and time.time() < member.expires_s else None
 

@@ -11,7 +11,7 @@ type JobKind = Literal["review", "build", "release"]
 @dataclass(frozen=True)
 class Job[T]:
     kind: JobKind
-    """The simulator prices a job by this."""
+    """The simulator's virtual clock takes the job's duration from this."""
     work: Callable[[], T]
 
     def __call__(self) -> T:
@@ -34,7 +34,7 @@ class Jobs:
         self._running, self._on_result = self.worker.submit(job), on_result
 
     def disown(self) -> None:
-        """The result of the job under way is no longer wanted."""
+        """Ignore the result of the job that is running."""
         self._on_result = None
 
     def collect(self) -> BaseException | None:

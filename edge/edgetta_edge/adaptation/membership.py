@@ -15,7 +15,7 @@ from edgetta_shared.state.checkpoints import Checkpoint, Learned
 
 class Camera(Protocol):
     def choose_model(self) -> None:
-        """The memory has changed."""
+        """Choose again which model answers, since the memory has changed."""
 
     def reset(self) -> None: ...
 
@@ -55,7 +55,7 @@ class Membership:
     def _consider(self, snapshot: Snapshot) -> None:
         if refusal := self.versions.refusal(snapshot):
             self.port.send(Refusal(snapshot.version, refusal))
-            if not self.versions.alarmed:  # then all are dropped, and the alarm has said why
+            if not self.versions.alarmed:  # after an alarm all are dropped, so log none
                 reason = f"snapshot {snapshot.version} was dropped: {refusal}"
                 self._decision_log.record("reject", reason)
             return

@@ -9,7 +9,7 @@ from edgetta_edge.strategies.base import Setup
 from edgetta_shared.model.runtime import AnswerModel
 from edgetta_shared.protocol.messages import Serving
 
-# A large group makes snapshots faster than it pays to build them.
+# A large group makes snapshots so fast that building each one would waste the device's time.
 _LEAST_FRAMES_SERVED = 16
 
 

@@ -39,5 +39,5 @@ def after(phase: Phase, event: Event) -> Phase:
             return Phase.HOLDING
         case Event.SUSPICION:
             return Phase.CHECKING
-        case Event.ADAPT:  # while checking, this clears the frames: the model is to blame
+        case Event.ADAPT:  # while checking, it means that the frames are fine: a collapse
             return Phase.LOOKING if phase is Phase.CHECKING else Phase.ADAPTING

@@ -29,7 +29,7 @@ class RepeatFilter:
 
 
 def _sketch(pixels: Pixels) -> Floats:
-    """A thumbnail of unit length and zero mean. A blank frame's is constant, and so repeats."""
+    """A normalised thumbnail for comparing frames. All blank frames get the same one."""
     step = max(1, min(pixels.shape[:2]) // (4 * _CELLS))
     green = pixels[::step, ::step, 1].astype(np.float32)
     cells = (_pooling(len(green)) @ green @ _pooling(green.shape[1]).T).ravel()

@@ -4,14 +4,14 @@ from collections import deque
 
 _HISTORY_FRAMES = 128
 _LEAST_PEERS = 6
-# Ask for a little more than the budget, so that chance does not leave it unspent.
+# Aim a little above the upload fraction, so that chance does not leave part of it unused.
 _OVERSHOOT = 1.05
 _SLACK_UPLOADS = 16
 
 EARLY_FRAMES = 1024
-"""How long a condition is new, and also how many frames' budget may be saved for the next."""
+"""How long a condition counts as new. Unused uploads are saved from at most this many frames."""
 _SPENDING, _SAVING = 2.5, 0.5
-# Past this share, the frames are too unsure to be worth the savings.
+# A burst takes at most this share of frames, since the rest are too unsure to learn from.
 _MOST_SPENDING_SHARE = 0.5
 _LEAST_UNHINDERED_FRAMES = 32
 
@@ -48,12 +48,12 @@ class UploadSelector:
         return True
 
     def forget(self) -> None:
-        """The entropies so far say nothing about those to come."""
+        """Start the ranking afresh, after a shift or a reset."""
         self._recent.clear()
         self._chances = 0
 
     def _share(self) -> float:
-        """A sample is worth most early in a condition, so the budget is saved up for then."""
+        """The share of frames to pick now: more early in a condition, where samples teach most."""
         fraction = self._fraction
         if fraction >= _MOST_SPENDING_SHARE:
             return fraction

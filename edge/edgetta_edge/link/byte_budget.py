@@ -17,7 +17,7 @@ log = logging.getLogger("edgetta.link")
 
 _DAY_S = 86_400
 _BURST_S = 5.0
-# The count on disk runs ahead by this share of the cap, so it is seldom written and never low.
+# The stored count runs this share of the cap ahead, so it needs few saves and is never too low.
 _BOOKED_AHEAD = 0.01
 _BOOK_EVERY_S = 600.0
 _KEPT_DAYS = 8
@@ -26,11 +26,11 @@ _LONGEST_GAP_DAYS = 40
 
 class _Meter(msgspec.Struct):
     day: int
-    """The calendar's latest reading, in days of UTC."""
+    """The last date that the clock showed, in UTC days since 1970."""
     spent_bytes: int
     format: int = 1
     earlier_days: tuple[int, ...] = ()
-    """Its other recent readings."""
+    """The other dates that it has shown lately."""
     age_s: float = 0.0
     """How long the device has run on this allowance."""
 
@@ -43,8 +43,8 @@ def _uptime_s() -> float:
 
 
 class ByteBudget:
-    """The calendar may be wrong, so it renews the day's allowance only on a date that it has not
-    shown before, and that closely follows one which it has. A day of running always renews it.
+    """Limits the bytes a second and a day. As the clock may be wrong, a date renews the daily limit
+    only if it is new and closely follows a known one. A day of running always renews it.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class ByteBudget:
         return bool(self._rate) or self._cap < math.inf
 
     def lasts(self, size: int) -> bool:
-        """Whether that much is left for today."""
+        """Whether today's budget has `size` bytes left."""
         self._renew_if_due()
         return self._meter.spent_bytes + size <= self._cap
 

@@ -1,6 +1,6 @@
 """The device's end of the link, without the socket: its queues, its credit and its budget.
 
-The gRPC link, the load's light devices and the simulator's virtual link all drive this.
+The gRPC link, the load's stub devices and the simulator's virtual link all drive this.
 """
 
 import logging
@@ -20,7 +20,7 @@ from edgetta_shared.signals.condition import MAX_CONDITIONS
 
 log = logging.getLogger("edgetta.link")
 
-# Credit bounds the uploads, and each is at most a frame of the model's size. This is for the rest.
+# Bounds the queue of other messages. Credit already bounds the uploads.
 _MAX_QUEUED = 2 * m.UPLOAD_CREDIT
 # Kept back from the budget for hellos, credits and alarms, which cannot wait for it.
 _SLACK_BYTES = 2048
@@ -39,7 +39,7 @@ class FlowControl:
         self._wire = Wire(bundle)
         self._lock = threading.RLock()
         self._outbox: deque[Outgoing] | None = None
-        # Snapshots are whole, so a device that falls behind may lose the older ones.
+        # A snapshot needs no earlier one, so a device that falls behind may lose the oldest.
         self._inbox: deque[m.News] = deque(maxlen=2 * MAX_CONDITIONS)
         self._credit = self._upload_bytes = 0
         self._owes_ready = self._has_paid = False
@@ -59,7 +59,7 @@ class FlowControl:
             if outbox is None or (len(outbox) >= _MAX_QUEUED and not isinstance(message, m.Alarm)):
                 return
             if isinstance(message, _Upload):
-                if self._credit < 1:  # it was a connection's that has ended since
+                if self._credit < 1:  # the credit was for a connection that has ended
                     return
                 self._credit -= 1
             outbox.append(message)
@@ -77,7 +77,7 @@ class FlowControl:
             return not self.budget.lasts(self._unpaid_bytes() + self._upload_bytes + _SLACK_BYTES)
 
     def begin(self, hello: Callable[[], m.Hello]) -> None:
-        with self._lock:  # so an alarm is in the hello, or else in the queue after it
+        with self._lock:  # so that no alarm is lost between the hello and the queue
             self._outbox, self._credit = deque([hello()]), 0
             self._owes_ready, self.welcomed = True, False
 
@@ -127,7 +127,7 @@ class FlowControl:
         with self._lock:
             if self._outbox and isinstance(self._outbox[0], m.Hello):
                 return self._outbox.popleft()
-            # The server sends one snapshot for each Ready, which is therefore paid in advance.
+            # Each Ready brings one snapshot, so its bytes are taken from the budget in advance.
             if self._owes_ready and (self._has_paid or self._affords(self._unpaid_bytes())):
                 self.budget.spend(self._unpaid_bytes())
                 self._owes_ready, self._has_paid = False, True

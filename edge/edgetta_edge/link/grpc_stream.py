@@ -33,7 +33,7 @@ _PROBE = "/grpc.health.v1.Health/Check"
 
 
 def retry_waits() -> Iterator[float]:
-    """Ever longer, and jittered so that a fleet does not come back in step."""
+    """Growing waits between attempts, jittered so that a fleet does not reconnect all at once."""
     longest_s = _FIRST_RETRY_S
     while True:
         yield longest_s * random.uniform(0.5, 1)
@@ -107,7 +107,7 @@ class GrpcStream:
             if "ping timeout" in str(error.details()) and self._is_thin(heard_s, before):
                 self._patience_s = min(2 * self._patience_s, LONGEST_PATIENCE_S)
             return error.code()
-        except ValueError:  # gRPC's word for a closed channel
+        except ValueError:  # gRPC raises this for a closed channel
             if not self._closing.is_set():
                 raise
         finally:
@@ -121,9 +121,9 @@ class GrpcStream:
     def _connect(self) -> grpc.Channel:
         """The first channel that the server answers on. Raises `RpcError` if one fails first.
 
-        Attempts overlap: one that a silent link swallowed must not hold up the next, and one
-        that is only slow must not be given up. Each has a new channel, so that no name, address
-        or back-off of gRPC's is left over.
+        Attempts overlap, so that a lost one does not delay the next, and a slow one can still
+        succeed. Each has a new channel, so that gRPC looks the name up again and forgets its
+        back-off.
         """
         attempts: dict[object, grpc.Channel] = {}
         finished = self._finished = queue.SimpleQueue()

@@ -12,7 +12,7 @@ from edgetta_shared.signals.condition import Condition
 
 @dataclass(frozen=True)
 class Selected:
-    """A sample that is not yet encoded. That is slow, so the link does it."""
+    """A frame chosen for upload. Encoding is slow, so the link's thread does it."""
 
     generation: int
     condition: Condition
@@ -45,7 +45,7 @@ class Offline:
         return False
 
     def send(self, message: Outgoing) -> None:
-        """There is nobody to tell."""
+        """Without a server, messages are dropped."""
 
     def receive(self) -> Iterable[messages.News]:
         return ()

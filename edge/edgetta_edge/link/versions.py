@@ -12,7 +12,7 @@ class Versions:
     alarmed: bool = False
     """This generation collapsed here. Nothing more from it is accepted, or uploaded to it."""
     overruled: bool = False
-    """The rest of the group saw no collapse, so the alarm ends with the condition."""
+    """The rest of the group saw no collapse, so the alarm ends at the next shift."""
 
     def hello(self, fingerprint: str, device: str, group: str) -> Hello:
         return Hello(fingerprint, device, group, self.version, self.generation, self.alarmed)
@@ -28,7 +28,7 @@ class Versions:
         return ""
 
     def brings_reset(self, snapshot: Snapshot) -> bool:
-        """Whether it tells of a reset that this device has not made already, by its alarm."""
+        """Whether the snapshot resets the device. One that has alarmed has reset already."""
         return snapshot.generation > self.generation and not self.alarmed
 
     def accepting(self, snapshot: Snapshot) -> Versions:

@@ -10,7 +10,7 @@ Named = tuple[str, ImageLike]
 """A frame, with the name of its file or its sender. An array is in BGR order."""
 
 POLL_S = 0.2
-"""An endless wait would sleep through a signal that came just before it began."""
+"""The longest single wait. An endless one could miss a signal that came just before it."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""From the text of `--source` to its frames."""
+"""Opening the source that `--source` names."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -70,7 +70,7 @@ class _Replier:
 
     def __init__(self, socket: Socket) -> None:
         self._socket = socket
-        # libzmq numbers its peers in turn, from a random start. A peer of our own shows which.
+        # libzmq numbers its peers in turn from a random start, so connect one to learn the start.
         socket.bind("inproc://first")
         with socket.context.socket(zmq.DEALER) as first:
             first.connect("inproc://first")

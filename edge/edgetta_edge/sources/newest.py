@@ -13,7 +13,7 @@ _CLOSING_S = 5.0
 def newest[T](
     read: Callable[[threading.Event], Iterable[T]], drops: Drops
 ) -> Iterator[Iterator[T]]:
-    """The newest of what `read` yields on a thread. It must end soon after its event is set."""
+    """Run `read` on a thread, and yield its newest items. It must stop once its event is set."""
     slot: list[T] = []
     failures: list[Exception] = []
     changed, closing = threading.Condition(), threading.Event()

@@ -1,4 +1,4 @@
-"""ZeroMQ sockets with bounds, where its defaults have none."""
+"""ZeroMQ sockets, with limits on their queues and on the size of a message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -27,7 +27,7 @@ _RETRY_S = 1.0
 
 @contextmanager
 def playing(path: Path) -> Iterator[Iterator[Named]]:
-    """Every frame of a file. It may not lead to the network, as a playlist could."""
+    """Every frame of a file. Network access is blocked, since a playlist could ask for it."""
     try:
         container = av.open(f"file:{path}", options={"protocol_whitelist": "file"})
     except av.FFmpegError as error:

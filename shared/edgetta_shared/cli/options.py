@@ -12,7 +12,7 @@ from edgetta_shared.errors import EdgettaError
 def option(default: Any, text: str, kind: Any = None, metavar: str = "N", **more: Any) -> Any:
     """A field that is also an option. `kind` is a tuple of choices, or a check of the value.
 
-    `more` goes to `add_argument`, but for `flag`, which replaces the field's name.
+    `more` goes to `add_argument`, except `flag`, which names the option in place of the field.
     """
     if isinstance(default, bool):
         more["action"] = "store_false" if default else "store_true"
@@ -40,7 +40,7 @@ def filled[Record](kind: type[Record], options: argparse.Namespace, **others: ob
 
 
 def as_flags(record: Any) -> list[str]:
-    """The flags that give another process this record, whose options hold one value each."""
+    """The flags that pass this record to another process. No option may hold a list."""
     return [
         flag_of(each) if isinstance(value, bool) else f"{flag_of(each)}={value}"
         for each in fields(record)
@@ -49,7 +49,7 @@ def as_flags(record: Any) -> list[str]:
 
 
 def check_fields(record: Any) -> None:
-    """Hold a record that a program made to the same bounds as the options."""
+    """Check a record that was made in code, as its options are checked on the command line."""
     for each in fields(record):
         value, choices = getattr(record, each.name), each.metadata.get("choices")
         if choices and value not in choices:

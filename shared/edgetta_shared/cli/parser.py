@@ -17,7 +17,7 @@ from edgetta_shared.cli.options import flag_of
 from edgetta_shared.errors import EdgettaError
 
 PREFIX = "EDGETTA_"
-# One file may serve every program. Another's parser is loaded only to check a table of its own.
+# A settings file may hold tables for any program. Its parser is loaded to check them.
 _PARSERS = {"edge": "edgetta_edge.cli", "cloud": "edgetta_cloud.cli.main", "sim": "edgetta_sim.cli"}
 
 
@@ -55,7 +55,7 @@ class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
                 self.add_argument(flag_of(each), dest=dest, default=each.default, **details)
 
     def add_argument(self, *flags: str, not_ours: Sequence[str] = (), **details: Any) -> Any:
-        """`not_ours` are values of the variable that are meant for another program."""
+        """`not_ours` lists values to ignore in the environment, as another program takes them."""
         if not flags[0].startswith("--"):
             return super().add_argument(*flags, **details)
         name = flags[0].removeprefix("--")
@@ -131,7 +131,7 @@ class _SettingsFile(configargparse.ConfigFileParser):  # type: ignore[misc]
 
 
 def _table(command: Parser, table: dict[str, object]) -> dict[str, object]:
-    """The values as they would be typed, by the options' names."""
+    """Check a table, and return each option's value as it would be typed on the command line."""
     values: dict[str, object] = {}
     for key, value in table.items():
         name = key.replace("_", "-")

@@ -1,4 +1,4 @@
-"""Loading the half of a strategy that an option names."""
+"""Loading the device's or the server's class from a `--strategy` module."""
 
 import pkgutil
 from typing import Any

@@ -11,7 +11,7 @@ _START_OF_SCAN, _END = b"\xff\xda", b"\xff\xd9"
 
 
 def is_bare_jpeg(data: bytes) -> bool:
-    """One layout passes: libjpeg's plain header, one scan with no spare bytes, and the end."""
+    """True only for libjpeg's plain header, one scan with no spare bytes, and the end marker."""
     try:
         with decoding():
             image = open_image(data)

@@ -31,7 +31,7 @@ _FORMATS = {
 }
 _KINDS = "JPEG, PNG, WebP, BMP, TIFF, GIF, PPM or AVIF"
 _SUFFIXES = {suffix for suffixes in _FORMATS.values() for suffix in suffixes}
-# Labels and notes lie beside images, and nobody expects them to be played.
+# Labels and notes often lie beside images, so they are left out without a warning.
 _NOTE_SUFFIXES = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".xmp", ".yaml", ".db", ".ini"}
 
 
@@ -138,7 +138,7 @@ def plain_rgb(image: Image.Image) -> Image.Image:
 
 
 def _white_level(image: Image.Image) -> int:
-    """The top of a deep grey image's scale. At 32 bits a file does not say, so its values must."""
+    """The value of white in a deep grey image. At 32 bits, it is inferred from the values."""
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         tags = image.getexif() if image.format == "TIFF" else Image.Exif()
         return 1 << int(tags.get(ExifTags.Base.BitsPerSample, 16))

@@ -32,7 +32,7 @@ class Frame:
     """The file that gave these pixels, where it is small and was neither resized nor cropped."""
 
     def encode(self) -> bytes:
-        """Never lossy: compressing a noisy frame again would change the shift being learned."""
+        """The bytes to upload. They are lossless, as loss would change the shift being learned."""
         if self.original is not None and is_bare_jpeg(self.original):
             return self.original
         buffer = io.BytesIO()

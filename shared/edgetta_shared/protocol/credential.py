@@ -14,14 +14,14 @@ from edgetta_shared.files import read_text, write_atomically
 
 FORMAT = 1
 SERVER_NAME = "edgetta-server"
-"""Only a fleet's own authority is trusted, so its server has this name at any address."""
+"""The name in every server's certificate. Devices check it, and not the server's address."""
 _PIPE_BYTES = 4096  # what a pipe takes without a reader; a certificate has under 1,000
 
 Role = Literal["device", "operator", "server"]
 
 
 class Credential(msgspec.Struct, frozen=True, kw_only=True):
-    """The server goes by the certificate. The other fields tell the holder what it says."""
+    """The server trusts only the certificate. The role, name and group are for the holder."""
 
     format: int = FORMAT
     role: Role
@@ -54,7 +54,7 @@ class Credential(msgspec.Struct, frozen=True, kw_only=True):
         write_atomically(path, msgspec.json.format(msgspec.json.encode(self), indent=1))
 
     def _key_is_damaged(self) -> bool:
-        """`ssl` reads keys from files only, and pipes keep the key off the disk."""
+        """Check the key against the certificate. `ssl` reads only files, so pipes stand in."""
         with ExitStack() as stack:
             paths = []
             for text in (self.certificate, self.key):

@@ -1,4 +1,4 @@
-"""Vectors as bytes: in half precision where that loses nothing that matters."""
+"""Vectors as bytes for messages and checkpoints, in float16 or float32."""
 
 from typing import Any
 
@@ -33,9 +33,9 @@ def unpack(what: str, data: bytes, size: int) -> Floats:
 
 
 def pack_moments(moments: Condition | Statistics) -> dict[str, Any]:
-    """What has been unpacked packs to the same values again.
+    """A message's fields for these means and variances. Packing again after `unpack` is exact.
 
-    Moments go whole: in half precision, their rounding moves a deep model's logits by up to 1%.
+    They go in float32, since rounding them to float16 moves a deep model's logits by up to 1%.
     """
     return {
         "mean": pack(moments.mean, half=False),

@@ -22,7 +22,7 @@ class Learned:
     """The part that a rollback restores."""
 
     snapshots: tuple[Snapshot, ...] = ()
-    """On a device, those above its version have been stored, and not yet considered."""
+    """On a device, any above its version are stored but not yet accepted."""
     undone: tuple[tuple[int, int], ...] = ()
     """Ranges of versions that were rolled back or issued again, which a rollback passes over."""
 
@@ -50,7 +50,7 @@ class DeviceSeen:
 
 @dataclass(frozen=True)
 class Observed:
-    """The disposable part: what the group has seen happen. Losing it changes no model."""
+    """The part that records what has happened in the group. Losing it changes no model."""
 
     decisions: tuple[Decision, ...] = ()
     devices: tuple[DeviceSeen, ...] = ()

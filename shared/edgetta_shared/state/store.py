@@ -2,10 +2,10 @@
 
     STATE/<bundle>/<group>/name
     STATE/<bundle>/<group>/<epoch>/<serial>.checkpoint    one for each version that is kept
-    STATE/<bundle>/<group>/<epoch>/<serial>.copy          of the newest, after a reset or an order
+    STATE/<bundle>/<group>/<epoch>/<serial>.copy          of the newest, after a reset or a freeze
 
-A process claims a shelf by renaming its epoch to the next. Whoever held it before can then no
-longer reach it, so a replaced owner cannot overwrite its successor, and no lock has to expire.
+A process claims a shelf by renaming its epoch folder to the next number. The last owner's path
+is then gone, so it cannot overwrite the new owner's files, and no lock has to expire.
 """
 
 import logging
@@ -48,7 +48,7 @@ def stored_groups(state: Path, bundle: Bundle) -> list[str]:
 
 
 def _possible_names(folder: Path, bundle: Bundle) -> Iterator[str]:
-    """The name is kept in several places, since any one of them can be damaged."""
+    """Candidates for a folder's group name, from several places in case one is damaged."""
     yield folder.name.rpartition("-")[0]
     yield from (file.read_text("utf-8", errors="replace") for file in folder.glob("name"))
     yield from (checkpoint.group for checkpoint in _history(folder, Wire(bundle)))
@@ -63,7 +63,7 @@ class Shelf:
         self._version = 0
         self._copied: object = None
         self.was_damaged = False
-        """The claim fell back, so versions above its checkpoint's may have been handed out."""
+        """The claim used an older checkpoint, so higher versions may already have been issued."""
 
     def claim(self) -> Checkpoint:
         self._own, self._version, self._copied, self.was_damaged = None, 0, None, False
@@ -164,7 +164,7 @@ def _newest_first(epoch: Path) -> list[Path]:
 
 
 def _least_missed(serials: list[int]) -> int:
-    """The place of the one that leaves the smallest gap for its age. Never the newest two."""
+    """The index of the checkpoint to delete: the smallest gap for its age, not the newest two."""
 
     def gap(place: int) -> float:
         return (serials[place + 1] - serials[place - 1]) / (serials[-1] - serials[place])

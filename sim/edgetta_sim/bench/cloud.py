@@ -101,7 +101,7 @@ def _trusted(network: Network, samples: Pixels) -> list[torch.Tensor]:
 
 
 def _group_mb(engine: Engine, batch: torch.Tensor) -> float:
-    """All the arrays that a group holds once it has learned a condition, but for its replay."""
+    """The size of a group's arrays once it has learned a condition, without its replay."""
     images = [jpeg(pixels) for pixels in batch.cpu().numpy()[: 2 * engine.method.fresh]]
     measures = [
         pixel_measures(engine.bundle.manifest.preprocessing.sample_pixels(each)) for each in images

@@ -77,7 +77,7 @@ def bench_edge(bundle: Bundle, folder: Path, frames: int, updates: int) -> dict[
 
 @contextmanager
 def _server(bundle: Bundle) -> Iterator[str]:
-    """It stands for another machine, so it has one thread, and gives way to the device."""
+    """A server with one thread and a low priority, so that it disturbs the device little."""
     log = bundle.folder.parent / "server.log"
     with started_server(bundle.folder, ["--threads", 1], log) as (process, address):
         for thread in psutil.Process(process.pid).threads():
@@ -120,7 +120,7 @@ def _command(bundle: Bundle, address: str, folder: Path) -> dict[str, float]:
 def _settled(
     bundle: Bundle, runtime: Runtime, clean: Sequence[bytes], foggy: Sequence[bytes]
 ) -> dict[str, float]:
-    """Against a bare loop at the same precision, and with a server that is down against none."""
+    """A settled device's time beside a bare loop's, and what a server that is down adds to it."""
     model = AnswerModel(bundle, runtime)
 
     def bare(data: bytes) -> object:
@@ -135,7 +135,7 @@ def _settled(
             loops = bare, alone.predict, cut_off.predict
             for loop in loops[1:]:
                 _times_s(loop, list(itertools.islice(itertools.cycle(images), _SETTLING_FRAMES)))
-            # Turn about, so that the machine's changes of pace fall on all alike.
+            # The loops alternate, so that changes in the machine's speed affect them all alike.
             starts = 2 * list(range(0, len(images), _BLOCK_FRAMES))
             blocks = []
             for turn, at in enumerate(starts):

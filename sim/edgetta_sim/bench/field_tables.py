@@ -28,14 +28,14 @@ class Run:
     shifts: int
     uploaded_share: float
     recall: dict[str, tuple[float, float]]
-    """Of each class: the frozen model's, and the arm's."""
+    """For each class, the frozen model's recall and the arm's."""
 
 
 type _Figure = Callable[[Run], float]
 
 
 def _change(run: Run) -> float:
-    """The one that counts: plain accuracy on CIFAR, and balanced accuracy on real cameras."""
+    """The change in plain accuracy on CIFAR, or in balanced accuracy on real cameras."""
     return run.accuracy_change if run.stream.startswith(CIFAR) else run.balanced_change
 
 
@@ -93,7 +93,7 @@ def _grouped(runs: Sequence[Run]) -> dict[tuple[str, str], list[Run]]:
 
 
 def stream_table(runs: Sequence[Run]) -> str:
-    """The worst first."""
+    """A row for each stream and arm, the worst first."""
     head = ["", "arm", "seeds", "frozen balanced", "change", "frozen plain", "change"]
     rows = [[*head, "shifts", "uploaded"]]
     for seeds in sorted(_grouped(runs).values(), key=lambda seeds: fmean(map(_change, seeds))):

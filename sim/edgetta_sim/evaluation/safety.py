@@ -46,7 +46,7 @@ class Suite:
     seed: int
 
     def run(self, cases: Iterable[Case]) -> list[Outcome]:
-        """The worst first."""
+        """Run the cases, and return their outcomes with the worst first."""
         return sorted(map(self._run, cases), key=lambda each: (each.holds, each.change))
 
     def _run(self, case: Case) -> Outcome:

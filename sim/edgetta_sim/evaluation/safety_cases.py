@@ -1,4 +1,4 @@
-"""The safety suite's streams: what a real camera sees, and what published methods assume away."""
+"""The safety suite's streams: what real cameras see, and published methods do not test."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,13 +28,13 @@ _RUN_FRAMES = 20
 class Case:
     name: str
     kind: str
-    """On a clean one, there must also be no reset."""
+    """A case of the kind "clean" also fails if the device resets."""
     most_loss: float
     """In points, against the frozen model."""
     shots: list[Shot]
     most_uploads: float = 1.0
     devices: int = 1
-    """More than one share the shots, and are scored against their group without a broken one."""
+    """Several share the shots, and are scored with and without a broken device in their group."""
 
 
 def safety_cases(plan: Plan, datasets: Sequence[tuple[str, Sequence[Item]]]) -> Iterator[Case]:

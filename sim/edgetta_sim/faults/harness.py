@@ -42,7 +42,7 @@ class Watched:
             raise BrokenPromiseError(self._faults[0])
 
     def wait(self, what: str, condition: Callable[[], object], timeout_s: float) -> float:
-        """Return how long it took."""
+        """Wait until the condition holds, and return how long it took."""
         start_s = time.monotonic()
         while not condition():
             self.check()
@@ -78,7 +78,7 @@ class Watched:
 
 
 def write_frames(folder: Path, images: Sequence[bytes], count: int) -> Path:
-    """The images over and over, as links that take no room."""
+    """Fill a folder with the images over and over, as hard links that take no room."""
     folder.mkdir()
     for index in range(count):
         path = folder / f"{index:07}.jpg"

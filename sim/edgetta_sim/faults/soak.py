@@ -38,7 +38,7 @@ class SoakReport:
 def kill_at_random(
     harness: Harness, rounds: int, rng: random.Random, resume_s: float = RESUME_S
 ) -> float:
-    """Each side in turn. Return the longest that adaptation took to resume."""
+    """Kill each side in turn. Return the longest that adaptation took to resume."""
     slowest_s = 0.0
     for round_ in range(rounds):
         time.sleep(rng.uniform(0, 1))

@@ -80,7 +80,7 @@ def scratch_client(bundle: Bundle, **options: Any) -> Iterator[Client]:
 def run_processes(
     arm: Arm, stream: Stream, bundle: Path, fps: float, server_options: Sequence[str], logs: Path
 ) -> Trace:
-    """The logs go beside `logs`, under its name."""
+    """Answer the stream with the real commands. Their log files take their name from `logs`."""
     choice = arm.choice
     if arm.place == "central" or not (choice.gate and choice.sharpness):
         raise EdgettaError(f"{arm.name} exists on the virtual clock only; leave out --processes")

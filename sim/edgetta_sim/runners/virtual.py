@@ -87,7 +87,7 @@ class VirtualServer:
         self.state = Path(tempfile.mkdtemp(prefix="edgetta-"))
         weakref.finalize(self, shutil.rmtree, self.state)
         self.now_s = 0.0
-        """The time of the event in hand, which may lie a little before the clock's."""
+        """The time of the event being handled, which may be a little behind the clock."""
         self.core = Core([engine], self.state, limits or Limits(), clock=self.clock, seed=seed)
         self.links: list[VirtualLink] = []
         self._events: list[tuple[float, int, Callable[[], object]]] = []
@@ -146,7 +146,7 @@ class VirtualLink:
         return self._flow.receive()
 
     def send_replies(self) -> None:
-        """Raises what would end a real stream."""
+        """Carry the server's replies to the device. An error that would end a stream is raised."""
         if not self._session:
             return
         server, sent_bytes, self._sent_bytes = self._server, self._sent_bytes, 0

@@ -32,7 +32,7 @@ def source_bundle(model_options: ModelOptions, plan: Plan, scratch: Path) -> Bun
 
 
 def _add_noise(model: nn.Module, plan: Plan, generator: torch.Generator) -> None:
-    """To each matrix and kernel, in proportion to the spread of its own values."""
+    """Add noise to each matrix and kernel, in proportion to the spread of its values."""
     for weight in model.parameters():
         if weight.ndim > 1:
             noise = torch.randn(weight.shape, generator=generator)
@@ -40,7 +40,7 @@ def _add_noise(model: nn.Module, plan: Plan, generator: torch.Generator) -> None
 
 
 def _permute_classes(model: nn.Module, plan: Plan, generator: torch.Generator) -> None:
-    """A source that is confidently wrong, which the gate cannot see."""
+    """Make the model confidently wrong, which the gate cannot detect."""
     head = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
     order = torch.randperm(len(head.weight), generator=generator)
     for tensor in head.parameters():

@@ -1,4 +1,4 @@
-"""A stream: what each frame is to be, and then its image file, made once for all the runs."""
+"""A stream of frames, planned as shots and then encoded once for all the runs."""
 
 import copy
 import logging
@@ -41,11 +41,11 @@ class Shot:
     jitter: float = 0.0
     """First crop away this share of each side, at random."""
     flip: bool = False
-    """And with that, mirror it half of the time."""
+    """When cropping, also mirror it half of the time."""
     blank: Blank | None = None
-    """In place of the image."""
+    """Show a black, white or noise frame in place of the image."""
     lossless: bool = False
-    """Hand it over exactly, and not as a camera's JPEG."""
+    """Give the device the exact pixels, and not a JPEG of them."""
 
 
 @dataclass(frozen=True)

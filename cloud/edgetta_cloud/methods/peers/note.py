@@ -107,7 +107,7 @@ def _instance_aware(
 def _instance_aware_in_training(
     values: Tensor, mean: Tensor, variance: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
-    """The same about the batch's moments, which also move the running ones."""
+    """Instance-aware BatchNorm around the batch's statistics, which also move the running ones."""
     batch_variance, batch_mean = (each[:, None] for each in torch.var_mean(values, (0, 2)))
     mean.lerp_(batch_mean.detach(), STATISTICS_WEIGHT)
     variance.lerp_(batch_variance.detach(), STATISTICS_WEIGHT)

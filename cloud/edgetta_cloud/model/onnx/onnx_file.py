@@ -19,7 +19,7 @@ _MOST_FOLDED_VALUES = 2**26
 
 
 def read_onnx(path: Path, size: tuple[int, int] | None) -> onnx.ModelProto:
-    """The graph for one frame, with all that does not depend on the pixels worked out."""
+    """Read the graph, fix its shapes for one frame, and fold its constants."""
     if not is_file(path):
         raise EdgettaError(f"the model file {path} does not exist")
     try:
@@ -67,7 +67,7 @@ def check_copy(model: onnx.ModelProto, copy: nn.Module) -> None:
 
 
 def _dims(value: onnx.ValueInfoProto) -> list[int]:
-    """0 for one that is free."""
+    """The size of each dimension, or 0 where it is not fixed."""
     return [max(0, dim.dim_value) for dim in value.type.tensor_type.shape.dim]
 
 
