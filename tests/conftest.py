@@ -1,6 +1,7 @@
 """The tests run on the demo's digit network: real data, trained in seconds, no download."""
 
 import os
+import shutil
 from dataclasses import replace
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -17,6 +18,9 @@ from edgetta_cloud.learning.engine import Engine
 from edgetta_cloud.methods.choice import MethodChoice
 from edgetta_cloud.model.hardware import Hardware
 from edgetta_cloud.prepare.prepare import prepare
+from edgetta_cloud.prepare.references import summarise
+from edgetta_shared.frames.images import list_images
+from edgetta_shared.model.bundle import REFERENCES, Bundle
 from edgetta_shared.model.runtime import AnswerModel, Runtime
 from edgetta_sim import digits
 from edgetta_sim.streams.plan import Plan
@@ -64,6 +68,20 @@ def bundle(trained, tmp_path_factory):
 @pytest.fixture(scope="session")
 def engine(bundle):
     return Engine.load(bundle, MethodChoice(), Hardware())
+
+
+@pytest.fixture(scope="session")
+def referenced(bundle, engine, digit_folder, tmp_path_factory):
+    """The same bundle, with references."""
+    folder = shutil.copytree(bundle.folder, tmp_path_factory.mktemp("bundles") / "referenced")
+    found = summarise(bundle, list_images(digit_folder), engine.network.epsilon(), [], 1)
+    (folder / REFERENCES).write_bytes(found.encode())
+    return Bundle.open(folder)
+
+
+@pytest.fixture(scope="session")
+def referenced_engine(referenced):
+    return Engine.load(referenced, MethodChoice(), Hardware())
 
 
 @pytest.fixture(scope="session")

@@ -112,6 +112,8 @@ class Client:
             self._switch_to(self._install(opened, least_version=0))
             stack.callback(lambda: self._installed.close())
             self._resources = stack.pop_all()
+        if state is None:
+            log.info("%s keeps its state in %s", self.device_id, folder)
         if self._budget.limited or not settings.adapt:
             # These devices never fetch a bundle later, so ask again now, allowing a slow server.
             threading.Thread(target=self._follow_server, name="edgetta-fetch", daemon=True).start()

@@ -9,7 +9,6 @@ import numpy as np
 
 from edgetta_edge.adaptation.controller import Controller
 from edgetta_edge.adaptation.membership import Membership
-from edgetta_edge.adaptation.phases import Phase
 from edgetta_edge.decision_log import DecisionLog
 from edgetta_edge.link.interface import Port
 from edgetta_edge.precision import choose_runtime
@@ -83,11 +82,6 @@ class Device:
 
         probabilities, serving = softmax(logits), swap.serving
         index, nats = int(logits.argmax()), float(entropy(probabilities))
-        seen = Seen(frame.pixels, logits, by_source=swap.entry is None)
-        is_new = settings.adapt and controller.repeat_filter.passes(frame.pixels)
-        if is_new and seen.by_source and controller.phase is not Phase.ADAPTING:
-            index, unsettled = controller.strategy.answer(seen, probabilities, nats), index
-            serving = "source" if index == unsettled else "local"
         shown, shadow = probabilities, None
         if settings.shadow:
             frozen = self._logits(swap.source, frame) if swap.entry else None
@@ -108,7 +102,8 @@ class Device:
         counts["frames"] += 1
         horizon = min(counts["frames"], HORIZON_FRAMES)
         self._ema_entropy += (answer.entropy - self._ema_entropy) / horizon
-        if is_new:
+        if settings.adapt and controller.repeat_filter.passes(frame.pixels):
+            seen = Seen(frame.pixels, logits, by_source=swap.entry is None)
             controller.observe(frame, seen, nats)
         if settings.adapt:
             controller.start_job()

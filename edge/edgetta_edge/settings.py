@@ -22,9 +22,6 @@ class Settings:
     )
     adapt: bool = option(True, "answer with the frozen model; upload nothing")
     shadow: bool = option(False, "adapt and report, but answer with the frozen model")
-    class_prior: bool = option(
-        True, "never settle an unsure answer by the recent ones, as where rare classes matter most"
-    )
     max_kbps: float | None = option(None, "up and down together, on average", positive)
     max_daily_mb: float | None = option(None, "up and down together, in a day of UTC", positive)
     flip_average: bool = option(False, "also look at each frame mirrored, at twice the cost")

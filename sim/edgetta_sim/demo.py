@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from edgetta_cloud.model.hardware import Hardware
@@ -20,7 +21,7 @@ def run_demo(out: Path, hardware: Hardware) -> Results:
             "A device will now see other digits, in fog, noise and low contrast.", file=sys.stderr
         )
         return Experiment(
-            model_options=model_options,
+            model_options=replace(model_options, images=Path(scratch, digits.REFERENCES)),
             folders=[images],
             plan=Plan(scenario="continual", corruptions=("fog", "impulse_noise", "contrast")),
             arms=[Arm("edgetta")],

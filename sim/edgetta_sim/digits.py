@@ -16,7 +16,9 @@ from edgetta_cloud.model.options import ModelOptions
 
 SIDE = 32
 _MEAN, _STD = 0.1, 0.3
-_TRAINING_DIGITS = 3500
+_TRAINING_DIGITS, _REFERENCE_DIGITS = 3500, 300
+REFERENCES = "references"
+"""The folder in which `train` leaves some of the training digits."""
 
 
 def network() -> nn.Module:
@@ -34,8 +36,9 @@ def train(folder: Path) -> tuple[ModelOptions, Path]:
     order = np.random.default_rng(0).permutation(len(labels))
     digits = np.pad(flat[order].reshape(-1, 28, 28), ((0, 0), (2, 2), (2, 2))).astype(np.uint8)
     labels = labels[order]
-    for index in range(_TRAINING_DIGITS, len(labels)):
-        path = folder / "digits" / str(labels[index]) / f"{index}.png"
+    for index in range(_TRAINING_DIGITS - _REFERENCE_DIGITS, len(labels)):
+        kind = REFERENCES if index < _TRAINING_DIGITS else "digits"
+        path = folder / kind / str(labels[index]) / f"{index}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(digits[index]).save(path)
 

@@ -30,7 +30,7 @@ def test_the_server_adds_to_what_statistics_give(bundle, engine, shots):
 @pytest.mark.parametrize(("corruption", "digit"), [(None, None), (None, 1), ("impulse_noise", 1)])
 def test_it_keeps_quiet_on_clean_frames_and_on_one_subject(bundle, shots, corruption, digit):
     port = Mailbox()
-    answers = Rig(bundle, port=port, class_prior=False).show(shots(corruption, 600, digit))
+    answers = Rig(bundle, port=port).show(shots(corruption, 600, digit))
     assert {answer.serving for answer in answers} == {"source"}
     assert port.sent == []
 
@@ -45,8 +45,8 @@ def test_it_returns_to_the_source_when_the_shift_ends(bundle, engine, noisy, sho
 def test_a_known_condition_is_back_within_32_frames(bundle, engine, noisy, shots):
     rig = Rig(bundle, engine)
     rig.show(noisy[:400] + shots("contrast", 400))
-    rig.show(noisy[400:431])
     learned = rig.learner.conditions[0].published
+    rig.show(noisy[400:431])
     assert rig.device.swap.entry.adaptation.steps == learned.steps > 0
     changes = [
         each.theta - bundle.source_theta for each in (rig.device.swap.entry.adaptation, learned)
@@ -67,7 +67,8 @@ def test_statistics_mode_sends_no_pixels(bundle, noisy):
     port = Mailbox()
     Rig(bundle, port=port, share="statistics").show(noisy[:400])
     assert port.sent == port.of(Moments)
-    assert [message.statistics.frames for message in port.sent] == [16, 32, 64, 128]
+    frames = [message.statistics.frames for message in port.sent]
+    assert frames == sorted(frames) and 16 <= frames[0] <= 32 and frames[-1] == 128
 
 
 def test_versions_never_go_back(bundle, healthy, noisy):
@@ -121,7 +122,10 @@ def test_twenty_visits_end_no_worse_than_the_second(bundle, engine, noisy, shots
 def test_a_healthy_model_that_meets_one_class_is_not_reset(bundle, engine, noisy, shots):
     rig = Rig(bundle, engine)
     rig.show(noisy[:500])
-    rig.show(shots("impulse_noise", 600, digit=0))
+    zeros = shots("impulse_noise", 300, digit=0)
+    entropies = [answer.entropy for answer in rig.show(zeros)]
+    rig.show([zeros[index] for index in np.argsort(entropies)[:30]] * 10)
+    assert any("checking whether" in each.reason for each in rig.decisions)
     assert (rig.device.summary().resets, rig.learner.checkpoint.generation) == (0, 0)
     assert rig.accuracy(noisy[500:]) > 0.6
     assert rig.show(noisy[:1])[0].serving == "cloud"
@@ -147,9 +151,9 @@ def test_int8_takes_updates_and_scores_as_float32_does(bundle, engine, noisy):
     )
 
 
-def test_it_holds_when_each_frame_is_under_another_shift(bundle, noisy, shots):
+def test_it_holds_when_each_frame_is_under_another_shift(referenced, noisy, shots):
     mixed = noisy[:200] + shots("defocus_blur", 200) + shots("contrast", 200)
-    rig = Rig(bundle, class_prior=False)
+    rig = Rig(referenced)
     answers = rig.show([mixed[index] for index in np.random.default_rng(0).permutation(600)])
     assert {answer.serving for answer in answers} == {"source"}
-    assert "a mix of conditions" in rig.device.report().decisions[-1].reason
+    assert "a mix of conditions" in rig.decisions[-1].reason

@@ -41,6 +41,10 @@ class Rig:
     def learner(self):
         return learner_of(self.server.core)
 
+    @property
+    def decisions(self):
+        return self.device._decision_log.decisions
+
     def show(self, shots, camera=""):
         return [self._virtual.show(image, camera) for image, _ in shots]
 

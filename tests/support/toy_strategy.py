@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgetta_edge.strategies.base import Estimate, Observation, Strategy, Verdict
+from edgetta_edge.strategies.base import Estimate, Strategy, Verdict
 from edgetta_shared.model.runtime import StatisticsModel
 from edgetta_shared.signals.condition import Condition
 
@@ -16,18 +16,17 @@ def brightness(pixels):
 
 
 class DeviceStrategy(Strategy):
-    verdict = Verdict(True, "the toy always adapts")
     is_teaching = True
 
     def __init__(self, setup):
         super().__init__(setup)
-        self.restart(reuse_frames=False)
+        self.restart()
 
     def observe(self, seen):
         self.frames = [*self.frames, seen.pixels][:FRAMES]
         if self.condition is None and len(self.frames) == FRAMES:
             self.condition = Condition.of(np.array([brightness(each) for each in self.frames]))
-        return Observation(is_teachable=self.is_teaching)
+        return self.is_teaching
 
     def review(self, wants_statistics):
         if self.is_reviewed or len(self.frames) < FRAMES:
@@ -41,9 +40,9 @@ class DeviceStrategy(Strategy):
         return StatisticsModel(self.setup.bundle, self.setup.runtime).run(pixels, weights)[1]
 
     def estimate(self, result):
-        return Estimate(self.verdict, result)
+        return Estimate(Verdict(True, "the toy always adapts"), result)
 
-    def restart(self, reuse_frames):
+    def restart(self):
         self.frames, self.is_reviewed = [], False
 
 

@@ -82,7 +82,7 @@ def test_one_file_is_all_that_a_device_needs_until_it_is_revoked(
         assert not client.connected
         assert client.predict(noisy[0][0]).serving == "cloud"
     with pytest.raises(EdgettaError, match="revoked"):
-        Client(credential=file)
+        Client(credential=file, state=folder / "no bundle yet")
     with Client(credential=enrol("north gate", "--group", "yard"), server=server) as again:
         show_until(again, noisy, lambda answer: answer.serving == "cloud")
 

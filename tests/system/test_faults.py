@@ -159,7 +159,7 @@ def test_a_device_takes_up_the_servers_new_bundle(harness):
 
 def test_no_frame_reaches_a_disk(harness):
     """The state holds what is listed here and nothing else, and none of that holds an image."""
-    known = r"lock|name|damaged|device-id|\d+\.(checkpoint|copy)"
+    known = r"lock|name|damaged|device-id|model-\w+|\d+\.(checkpoint|copy)"
     harness.resumes(PATIENCE_S)
     harness.kill_server(), harness.kill_device()
     for side in ("server", "device"):

@@ -13,8 +13,7 @@ import pytest
 
 from edgetta_cloud.learning import learner
 from edgetta_edge import Client, EdgettaError, FrameError, Settings
-from edgetta_edge.adaptation import controller
-from edgetta_edge.strategies import default
+from edgetta_edge.adaptation import collapse_watch
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
 from edgetta_shared.model import runtime
 from edgetta_shared.protocol.messages import UPLOAD_CREDIT, Hello, Moments, Ready, Sample
@@ -33,7 +32,7 @@ class Blind(EntropyWatch):
 
 
 @pytest.mark.parametrize(
-    ("blind", "witness"), [(learner, "saw a collapse"), (controller, "EMA entropy")]
+    ("blind", "witness"), [(learner, "saw a collapse"), (collapse_watch, "EMA entropy")]
 )
 def test_a_collapse_is_undone_when_only_one_side_can_see_it(
     bundle, engine, noisy, serve_here, monkeypatch, caplog, blind, witness
@@ -41,9 +40,7 @@ def test_a_collapse_is_undone_when_only_one_side_can_see_it(
     if blind is learner:
         monkeypatch.setattr(learner.Learner, "_collapse", lambda *_: None)
     else:
-        monkeypatch.setattr(controller, "EntropyWatch", Blind)
-        # Or else it would stop uploading, and the server would see nothing.
-        monkeypatch.setattr(default, "_LEAST_UPLOAD_VARIETY", 0)
+        monkeypatch.setattr(collapse_watch, "EntropyWatch", Blind)
     address, core = serve_here(engine)
     with Client(server=address) as client:
         show_until(client, noisy, lambda answer: answer.serving == "cloud")

@@ -112,6 +112,14 @@ def _prepare(options: argparse.Namespace) -> None:
         f"{size.height} x {size.width}, {len(manifest.layers)} normalisation layers, "
         f"fingerprint {bundle.fingerprint[:12]}"
     )
+    if bundle.layout.batch_layers:
+        known = int((bundle.references.rows > 0).sum()) if bundle.references else 0
+        print(f"It has references for {known} of the {len(manifest.classes)} classes.")
+        if known < len(manifest.classes):
+            print(
+                "Without them, a device adapts only to frames that show many classes evenly. To "
+                "gain where a few classes lead, give --images with 20 or more clean images of each."
+            )
 
 
 def _serve(options: argparse.Namespace) -> None:

@@ -15,7 +15,7 @@ from edgetta_cloud.security.authority import Authority
 from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaServicer
 from edgetta_shared import errors
-from edgetta_shared.model.bundle import DEVICE_FILES, MANIFEST
+from edgetta_shared.model.bundle import DEVICE_FILES, MANIFEST, REFERENCES
 from edgetta_shared.protocol.messages import PROTOCOL, Hello
 from edgetta_shared.protocol.wire import Wire
 
@@ -62,10 +62,15 @@ class Service(EdgettaServicer):
         async with _named_status(context):
             Caller.of(context, self._authority, "device", "operator")
             manifest = self._bundle.manifest
-            if request.fingerprint_held == manifest.fingerprint:
+            names = [name for name in DEVICE_FILES if name in manifest.files]
+            is_held = request.fingerprint_held == manifest.fingerprint
+            if (references := self._bundle.references) and request.HasField("references_held"):
+                names.append(REFERENCES)
+                is_held = is_held and request.references_held == references.digest
+            if is_held:
                 return
             await context.write(pb.BundleChunk(file=MANIFEST, data=manifest.encode()))
-            for name in (name for name in DEVICE_FILES if name in manifest.files):
+            for name in names:
                 with (self._bundle.folder / name).open("rb") as file:
                     while data := await asyncio.to_thread(file.read, _CHUNK_BYTES):
                         await context.write(pb.BundleChunk(file=name, data=data))

@@ -71,6 +71,7 @@ async def local_backend(
         host, block = Host(Core([engine], folder, limits)), asyncio.current_task()
         running = asyncio.create_task(host.run())
         running.add_done_callback(lambda _: block and running.exception() and block.cancel())
+        log.info("keeping state in %s", folder)
         log.info("learning with %s on %s", engine.choice.name, engine.network.hardware)
         try:
             yield Backend(engine.bundle, [host])

@@ -32,6 +32,7 @@ class ConditionState:
     """For the next step, each with its device."""
     devices: dict[str, Statistics | None] = field(default_factory=dict)
     """Those that have lately sent something here, each with its moments if it sent those."""
+    class_mixes: dict[str, Floats] = field(default_factory=dict)
     published: Adaptation | None = None
     unpublished: Adaptation | None = None
     """The last step's result, unless it was published."""
@@ -48,12 +49,21 @@ class ConditionState:
             restored.hear_from(_STORED, adaptation.statistics)
         return restored
 
-    def hear_from(self, device: str, moments: Statistics | None = None) -> None:
+    def hear_from(
+        self, device: str, moments: Statistics | None = None, class_mix: Floats | None = None
+    ) -> None:
         """A device sends its running estimate, so its moments replace its last."""
         last = self.devices.pop(device, None)
         self.devices[device] = moments or last
+        if class_mix is not None:
+            self.class_mixes[device] = class_mix
         if len(self.devices) > _MAX_DEVICES:
-            del self.devices[next(iter(self.devices))]
+            del self.devices[oldest := next(iter(self.devices))]
+            self.class_mixes.pop(oldest, None)
+
+    def class_mix(self) -> Floats | None:
+        """Of the devices' frames together, or None if none has said."""
+        return np.mean(list(self.class_mixes.values()), axis=0) if self.class_mixes else None
 
     def pooled(self) -> Statistics:
         """The devices' moments together, without those that lie far from the others'."""
@@ -73,7 +83,7 @@ def with_state_for(
     found = condition.best_match(states, lambda each: each.condition)
     if found is None:
         found = ConditionState(condition, State.at(_inherited_theta(states, device, network)))
-    elif condition.frames > found.condition.frames and set(found.devices) <= {device}:
+    elif condition.frames >= found.condition.frames and set(found.devices) <= {device}:
         found.condition = condition  # once it is shared, no one device may move it
     others = [other for other in states if other is not found]
     if len(others) >= MAX_CONDITIONS:

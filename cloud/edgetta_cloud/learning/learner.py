@@ -10,7 +10,7 @@ from edgetta_cloud.learning.condition_state import ConditionState, with_state_fo
 from edgetta_cloud.learning.engine import Engine
 from edgetta_cloud.learning.publisher import Publisher
 from edgetta_cloud.learning.replay import Replay, decode_samples
-from edgetta_cloud.methods.base import State, Step
+from edgetta_cloud.methods.base import Batch, State, Step
 from edgetta_cloud.model.network import to_numpy
 from edgetta_shared.errors import MismatchError
 from edgetta_shared.protocol.messages import (
@@ -25,7 +25,7 @@ from edgetta_shared.protocol.messages import (
 )
 from edgetta_shared.signals.condition import Condition
 from edgetta_shared.signals.entropy import softmax
-from edgetta_shared.signals.recovery import EntropyWatch
+from edgetta_shared.signals.recovery import EntropyWatch, contradicts
 from edgetta_shared.state.checkpoints import Checkpoint
 
 Lesson = Hello | Alarm | Upload
@@ -156,25 +156,29 @@ class Learner:
         if not sample.condition.fits(measures):
             return  # a sound device sends none such
         own = self._state_for(device, sample.condition)
-        own.hear_from(device)
+        own.hear_from(device, class_mix=sample.class_mix)
         if own.condition.fits(measures):
             own.waiting.append((device, sample))
-        if len(own.waiting) >= self._engine.method.fresh:
+        # A first step has nothing to replay, and a few samples cannot have a stated class mix.
+        method, is_first = self._engine.method, own.class_mixes and not own.state.steps
+        if len(own.waiting) >= method.fresh + (method.replayed if is_first else 0):
             self._learn(own)
 
     def _learn(self, own: ConditionState) -> None:
         engine, method = self._engine, self._engine.method
         images, own.waiting = [sample.image for _, sample in own.waiting], []
-        drawn = self.replay.draw(own, method.fresh + method.replayed - len(images), self._rng)
+        wanted = max(0, method.fresh + method.replayed - len(images))
+        drawn = self.replay.draw(own, wanted, self._rng)
         pixels = decode_samples(self._preprocessing, images + [kept.image for kept in drawn])
         tensor = engine.network.tensor(pixels)
-        fresh = engine.annotate(tensor[: len(images)])
-        batch = Replay.joined(tensor, fresh, drawn)
-        step = method.step(own.state, batch, self._rng)
-        self.batches += 1
-
-        watch = own.watch.observe(softmax(to_numpy(step.output.logits[: len(images)])))
-        if reason := self._collapse(step, watch):
+        with engine.network.matched(engine.bundle.references, own.class_mix()):
+            fresh = engine.annotate(tensor[: len(images)])
+            batch = Replay.joined(tensor, fresh, drawn)
+            step = method.step(own.state, batch, self._rng)
+            self.batches += 1
+            watch = own.watch.observe(softmax(to_numpy(step.output.logits[: len(images)])))
+            reason = self._collapse(step, batch, watch)
+        if reason:
             self.reset(reason)
             return
         statistics = engine.strategy.estimate(own.statistics, step.output.statistics())
@@ -191,10 +195,16 @@ class Learner:
         if self._is_awaited or own.samples >= due:
             self._publish(own, own.unpublished)
 
-    def _collapse(self, step: Step, watch: EntropyWatch) -> str | None:
+    def _collapse(self, step: Step, batch: Batch, watch: EntropyWatch) -> str | None:
         if not (step.state.theta.isfinite().all() and step.output.moments.isfinite().all()):
             return "a step gave values that are not finite"
-        return None if self._engine.choice.reset == "none" else step.collapse or watch.collapse()
+        if self._engine.choice.reset == "none" or not (reason := step.collapse or watch.collapse()):
+            return None
+        # A healthy model that is shown one class looks the same, but then the source agrees.
+        network, witness = self._engine.network, batch.source_logits
+        if witness is None:
+            witness = network(batch.pixels, network.source_theta).logits
+        return reason if contradicts(to_numpy(witness), to_numpy(step.output.logits)) else None
 
     def _pool(self, device: str, moments: Moments) -> None:
         own = self._state_for(device, moments.condition)

@@ -42,15 +42,18 @@ class Roid(Method):
         return augment.strong(pixels, rng)
 
     def prior(self, state: State, logits: Tensor) -> Tensor:
-        if state.mean_answer is None:
-            return torch.full_like(logits[0], 1 / logits.shape[1])
-        return state.mean_answer
+        if state.mean_answer is not None:
+            return state.mean_answer
+        mix = self.network.class_mix
+        return torch.full_like(logits[0], 1 / logits.shape[1]) if mix is None else mix
 
     def consistency(
         self, batch: Batch, theta: Tensor, logits: Tensor, kept: Tensor, rng: np.random.Generator
     ) -> Tensor:
         """The SCE of each kept sample with an augmented copy of itself, and 0 for the others."""
         losses = torch.zeros_like(logits[:, 0])
+        if self.network.class_mix is not None:  # the kept samples alone would have another mix
+            kept = torch.ones_like(kept)
         if kept.sum() < 2:  # one sample has no batch statistics
             return losses
         copies = self.network(self.augment(batch.pixels[kept], rng), theta).logits

@@ -1,5 +1,7 @@
 """A torch classifier as a function of θ, so that every group shares one copy of the weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,7 @@ from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.frames.preprocessing import Preprocessing
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.norms import Layout, Statistics, sizes
+from edgetta_shared.model.references import Matching, References
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,13 @@ class Output:
     moments: Tensor
     """The means and the variances that BatchNorm used, as two rows."""
 
+    matching: Matching | None = None
+
     def statistics(self) -> Statistics:
+        """Those under which the same θ gives the same answers, one frame at a time."""
         mean, variance = to_numpy(self.moments)
-        return Statistics(mean, variance, len(self.logits))
+        used = Statistics(mean, variance, len(self.logits))
+        return self.matching.restate(used) if self.matching else used
 
 
 class Network:
@@ -47,6 +54,8 @@ class Network:
         self.source_statistics = Statistics(to_numpy(mean), to_numpy(variance))
         self._shapes = layout.theta | layout.mean | layout.variance
         self._theta_sizes, self._moment_sizes = sizes(layout.theta), sizes(layout.mean)
+        self._matching: Matching | None = None
+        self.class_mix: Tensor | None = None
 
     @classmethod
     def load(cls, bundle: Bundle, hardware: Hardware) -> Network:
@@ -55,6 +64,26 @@ class Network:
 
     def tensor(self, array: Floats | Pixels) -> Tensor:
         return torch.tensor(array, device=self.hardware.device)
+
+    def epsilon(self) -> Floats:
+        """What BatchNorm adds to each channel's variance."""
+        values = [getattr(layer, "eps", 0.0) for layer in self._batch_norms]
+        return np.repeat(values, self._moment_sizes).astype(np.float32)
+
+    @contextmanager
+    def matched(self, references: References | None, mix: Floats | None) -> Iterator[None]:
+        """Within the block, batches are taken to have this mix of classes, if both are given.
+
+        They are normalised to the references of that mix, and the logits gain its logarithm, so
+        that learning has no reason to put the mix into θ.
+        """
+        if references and mix is not None:
+            self._matching = Matching(references, mix, self.layout, self.source_statistics)
+            self.class_mix = self.tensor(mix).float().clamp(min=1e-6)
+        try:
+            yield
+        finally:
+            self._matching = self.class_mix = None
 
     def weights(self) -> dict[str, Tensor]:
         """The source's parameters outside θ."""
@@ -69,6 +98,8 @@ class Network:
         weights: dict[str, Tensor] | None = None,
     ) -> Output:
         """BatchNorm uses `statistics`, or without them the batch's own moments."""
+        if matching := None if statistics else self._matching:
+            theta = torch.cat(Matching.apply(theta, self.tensor(matching.factors)))
         given = statistics or self.source_statistics
         moments = self.tensor(np.stack([given.mean, given.variance]))
         # `.data` gives each piece a version counter of its own, as BatchNorm writes into them.
@@ -82,7 +113,10 @@ class Network:
         for layer in self._batch_norms:
             layer.training = statistics is None  # not `train()`, which wakes a fused dropout
         with self.hardware.autocast():
-            return Output(self._model(pixels, tensors | (weights or {})).float(), moments)
+            logits = self._model(pixels, tensors | (weights or {})).float()
+        if self.class_mix is not None:
+            logits = logits + self.class_mix.log()
+        return Output(logits, moments, matching)
 
 
 def to_numpy(tensor: Tensor) -> Floats:

@@ -22,6 +22,7 @@ from edgetta_cloud.model.preprocessing import choose_preprocessing
 from edgetta_cloud.prepare import int8_calibration as int8
 from edgetta_cloud.prepare.graphs import write_graphs
 from edgetta_cloud.prepare.parity import check_parity
+from edgetta_cloud.prepare.references import summarise
 from edgetta_shared.arrays import Floats, Pixels
 from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.files import read_text, replacing_folder
@@ -112,7 +113,23 @@ def prepare(model_options: ModelOptions, out: Path) -> Bundle:
             error, faithful = int8.measure_int8(written, for_error, real)
             manifest = copy.replace(manifest, int8_error=error, int8_faithful=faithful)
             (folder / bundles.MANIFEST).write_bytes(manifest.sealed().encode())
+        if paths and layout.batch_layers:
+            earlier = _earlier_bundles(out, manifest)
+            threads = torch.get_num_threads()
+            found = summarise(Bundle.open(folder), paths, network.epsilon(), earlier, threads)
+            (folder / bundles.REFERENCES).write_bytes(found.encode())
     return Bundle.open(out)
+
+
+def _earlier_bundles(out: Path, manifest: Manifest) -> list[str]:
+    """The fingerprints under which groups may have learned for the bundle that is replaced."""
+    try:
+        old = Bundle.open(out, files=())
+    except EdgettaError:
+        return []
+    if old.manifest.model_id != manifest.model_id:
+        return []
+    return [each for each in old.fingerprints if each != manifest.sealed().fingerprint]
 
 
 def _check_destination(out: Path) -> None:
@@ -120,7 +137,7 @@ def _check_destination(out: Path) -> None:
     if not out.exists():
         return
     names = {path.name for path in out.iterdir()} - {".DS_Store"}
-    known = {bundles.MANIFEST, *bundles.ALL_FILES}
+    known = {bundles.MANIFEST, bundles.REFERENCES, *bundles.ALL_FILES}
     if names and not {bundles.MANIFEST, bundles.ANSWER_GRAPH} <= names <= known:
         raise EdgettaError(f"{out} holds files that are not part of a bundle; choose another --out")
     if out.samefile(Path.cwd()):

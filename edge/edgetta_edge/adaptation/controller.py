@@ -1,11 +1,11 @@
 """Following one camera: its phase, its background jobs, its uploads and recovery from collapse."""
 
 import logging
+import random
 from concurrent.futures import Executor
 from typing import Any
 
-import numpy as np
-
+from edgetta_edge.adaptation.collapse_watch import CollapseWatch
 from edgetta_edge.adaptation.jobs import Job, Jobs
 from edgetta_edge.adaptation.membership import Membership
 from edgetta_edge.adaptation.memory import Entry
@@ -15,17 +15,13 @@ from edgetta_edge.adaptation.repeat_filter import RepeatFilter
 from edgetta_edge.adaptation.upload_selector import UploadSelector
 from edgetta_edge.decision_log import DecisionLog
 from edgetta_edge.link.interface import Selected
-from edgetta_edge.strategies.base import Seen, Strategy
-from edgetta_shared.arrays import Floats
+from edgetta_edge.strategies.base import Estimate, Seen, Strategy
 from edgetta_shared.errors import first_line
 from edgetta_shared.frames.preprocessing import Frame
 from edgetta_shared.protocol.messages import Adaptation, Moments
-from edgetta_shared.signals.entropy import softmax
-from edgetta_shared.signals.recovery import EntropyWatch
 
 log = logging.getLogger("edgetta.device")
 
-_WATCHED_TOGETHER = 16
 _REST_AFTER_FAILURE_FRAMES = 128
 
 
@@ -43,9 +39,10 @@ class Controller:
         self.swap = ModelSwap(self._setup, self._jobs, decision_log)
         self.repeat_filter = RepeatFilter()
         self._selector = UploadSelector(self._setup.settings.upload_fraction)
-        self._watch = EntropyWatch()
-        self._unwatched: list[Floats] = []
+        self._watch, self._own = CollapseWatch(self._setup), Estimate()
+        """The last estimate that gave statistics."""
         self._unsent: Moments | None = None
+        self._rng = random.Random(0)
         self._suspicion, self._rest_frames = "", 0
         membership.cameras.append(self)
 
@@ -56,24 +53,28 @@ class Controller:
             self._start_over(Event.FAILURE)
 
     def observe(self, frame: Frame, seen: Seen, entropy: float) -> None:
-        before = self.strategy.condition
-        observation = self.strategy.observe(seen)
+        before, is_teachable = self.strategy.condition, self.strategy.observe(seen)
         self._rest_frames -= 1
-        if observation.shift:
-            self._decision_log.record("shift", f"{observation.shift}; back to the source for now")
-            self._membership.versions = self._membership.versions.shifting()
-            self._start_over(Event.SHIFT)
-        elif not seen.by_source:
-            self._watch_answers(seen.logits)
-        if self.strategy.condition is not before:
+        if self.swap.serving == "cloud" and (reason := self._watch.observe(seen)):
+            self._decision_log.record(
+                "hold", f"{reason}; checking whether the frames are the cause"
+            )
+            self._suspicion = reason
+            self._enter(Event.SUSPICION)
+        elif self.strategy.condition is not before:
             self.choose_model()
-        self._upload(frame, int(seen.logits.argmax()), entropy, observation.is_teachable)
+        self._upload(frame, int(seen.logits.argmax()), entropy, is_teachable)
 
     def start_job(self) -> None:
         if not self._jobs.busy:
             self.swap.start_build()
-        is_free = not self._jobs.busy and self._rest_frames <= 0
-        if is_free and (review := self.strategy.review(not self.swap.has_learned)):
+        if self._jobs.busy or self._rest_frames > 0:
+            return
+        if self.phase is Phase.CHECKING:
+            self._jobs.start(
+                Job("review", self._watch.check(self._own.statistics)), self._on_checked
+            )
+        elif review := self.strategy.review(not self.swap.has_learned):
             self._jobs.start(Job("review", review), self._on_reviewed)
 
     def choose_model(self) -> None:
@@ -81,36 +82,24 @@ class Controller:
         if condition and self.phase.serves_adaptations:
             entry = self._membership.memory.recall(condition)
         self.swap.want(entry)
-        if entry is None:
-            self._watch, self._unwatched = EntropyWatch(), []
 
     def reset(self) -> None:
         self._start_over(Event.RESET)
 
+    def _enter(self, event: Event) -> None:
+        self.phase = after(self.phase, event)
+        self.choose_model()
+
     def _start_over(self, event: Event) -> None:
         """Go back to the source, and drop all that is under way."""
-        self.phase = after(self.phase, event)
         if event is not Event.SHIFT:
-            self.strategy.restart(reuse_frames=event is Event.SUSPICION)
+            self.strategy.restart()
         self._rest_frames = _REST_AFTER_FAILURE_FRAMES if event is Event.FAILURE else 0
         self._jobs.disown()
         self._selector.forget()
-        self._watch, self._unwatched, self._unsent = EntropyWatch(), [], None
+        self._watch, self._own, self._unsent = CollapseWatch(self._setup), Estimate(), None
         self.swap.want(None)
-
-    def _watch_answers(self, logits: Floats) -> None:
-        self._unwatched.append(logits)
-        if len(self._unwatched) < _WATCHED_TOGETHER:
-            return
-        self._watch = self._watch.observe(softmax(np.array(self._unwatched)))
-        self._unwatched.clear()
-        if reason := self._watch.collapse():
-            # A healthy model that is shown one class answers the same way. A review can tell.
-            self._suspicion = reason
-            self._decision_log.record(
-                "hold", f"{reason}; checking whether the frames are the cause"
-            )
-            self._start_over(Event.SUSPICION)
+        self._enter(event)
 
     def _upload(self, frame: Frame, index: int, entropy: float, is_teachable: bool) -> None:
         port, versions = self._membership.port, self._membership.versions
@@ -119,24 +108,35 @@ class Controller:
             if possible and self._unsent:
                 port.send(self._unsent)
                 self._unsent = None
-        elif self._selector.select(index, entropy, possible and is_teachable) and (
-            condition := self.strategy.condition
-        ):
-            port.send(Selected(versions.generation, condition, frame))
+            return
+        # The surest frames do not have the stream's mix of classes. Where the server is told that
+        # mix, it needs a fair sample, and weighs the frames by their entropy itself.
+        mix, condition = self._own.class_mix, self.strategy.condition
+        rank = entropy if mix is None else self._rng.random()
+        if self._selector.select(index, rank, possible and is_teachable) and condition:
+            port.send(Selected(versions.generation, condition, frame, mix))
+
+    def _on_checked(self, has_collapsed: bool) -> None:
+        if has_collapsed:
+            self._membership.raise_alarm(f"{self._suspicion}, though the frames show other classes")
+        else:
+            self._decision_log.record("adapt", "the frames do show few classes; nothing is wrong")
+            self._enter(Event.CLEARED)
 
     def _on_reviewed(self, result: object) -> None:
-        estimate, before = self.strategy.estimate(result), self.phase
-        verdict, condition = estimate.verdict, self.strategy.condition
-        if verdict and (verdict.is_firm or before is not Phase.CHECKING):
-            self.phase = after(before, Event.ADAPT if verdict.adapt else Event.HOLD)
-            if self.phase is Phase.LOOKING:
-                self._membership.raise_alarm(f"{self._suspicion}, though the frames are varied")
-                return
+        estimate, before, membership = self.strategy.estimate(result), self.phase, self._membership
+        if estimate.shift:
+            self._decision_log.record("shift", f"{estimate.shift}; back to the source for now")
+            membership.versions = membership.versions.shifting()
+            self._start_over(Event.SHIFT)
+        if (statistics := estimate.statistics) and (condition := self.strategy.condition):
+            adaptation = Adaptation(condition, self._setup.bundle.source_theta, statistics)
+            membership.memory.remember(Entry(adaptation))
+            self._own = estimate
+            self._unsent = Moments(membership.versions.generation, condition, statistics)
+        if verdict := estimate.verdict:
+            self._enter(Event.ADAPT if verdict.adapt else Event.HOLD)
             if self.phase is not before:
                 self._decision_log.record("adapt" if verdict.adapt else "hold", verdict.reason)
-        if estimate.statistics and condition and self.phase is Phase.ADAPTING:
-            adaptation = Adaptation(condition, self._setup.bundle.source_theta, estimate.statistics)
-            self._membership.memory.remember(Entry(adaptation))
-            generation = self._membership.versions.generation
-            self._unsent = Moments(generation, condition, estimate.statistics)
-        self.choose_model()
+        else:
+            self.choose_model()

@@ -9,7 +9,7 @@ class Phase(Enum):
     ADAPTING = auto()
     HOLDING = auto()
     CHECKING = auto()
-    """The adapted model may have collapsed, and the source answers until a review has told."""
+    """The adapted model may have collapsed, and the source answers until a check has told."""
 
     @property
     def serves_adaptations(self) -> bool:
@@ -29,6 +29,8 @@ class Event(Enum):
     """A background job failed."""
     SUSPICION = auto()
     """The answers look like a collapse."""
+    CLEARED = auto()
+    """They were not one."""
 
 
 def after(phase: Phase, event: Event) -> Phase:
@@ -39,5 +41,7 @@ def after(phase: Phase, event: Event) -> Phase:
             return Phase.HOLDING
         case Event.SUSPICION:
             return Phase.CHECKING
-        case Event.ADAPT:  # while checking, it means that the frames are fine: a collapse
-            return Phase.LOOKING if phase is Phase.CHECKING else Phase.ADAPTING
+        case Event.ADAPT:
+            return phase if phase is Phase.CHECKING else Phase.ADAPTING
+        case Event.CLEARED:
+            return Phase.ADAPTING if phase is Phase.CHECKING else phase

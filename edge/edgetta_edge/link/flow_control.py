@@ -89,7 +89,9 @@ class FlowControl:
         """The next message to go now. Encoding a sample is slow, so no lock is held for it."""
         while message := self._next_message():
             if isinstance(message, Selected):
-                message = m.Sample(message.generation, message.condition, message.frame.encode())
+                message = m.Sample(
+                    message.generation, message.condition, message.frame.encode(), message.class_mix
+                )
             encoded = self._wire.encode_up(message)
             if self._pay(message, size_bytes(encoded)):
                 return encoded

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from edgetta_edge.results import Traffic
+from edgetta_shared.arrays import Floats
 from edgetta_shared.frames.preprocessing import Frame
 from edgetta_shared.protocol import messages
 from edgetta_shared.signals.condition import Condition
@@ -17,6 +18,7 @@ class Selected:
     generation: int
     condition: Condition
     frame: Frame
+    class_mix: Floats | None = None
 
 
 Outgoing = messages.Up | Selected

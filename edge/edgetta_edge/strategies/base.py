@@ -36,20 +36,10 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Observation:
-    shift: str = ""
-    """Why a new condition has begun, if one has. The strategy has then started afresh."""
-    is_teachable: bool = True
-    """Whether the server could learn from this frame."""
-
-
-@dataclass(frozen=True)
 class Verdict:
     adapt: bool
     reason: str
     """For an operator."""
-    is_firm: bool = True
-    """Whether it rests on enough frames to tell a collapse from a run of one class."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +48,10 @@ class Estimate:
     """None while it is too early to say."""
     statistics: Statistics | None = None
     """New ones that are worth building a model for."""
+    class_mix: Floats | None = None
+    """The share of each class, if the statistics were matched to references of that mix."""
+    shift: str = ""
+    """Why a new condition has begun, if one has. The strategy has then started afresh."""
 
 
 class Strategy[Result](ABC):
@@ -70,21 +64,17 @@ class Strategy[Result](ABC):
         self.setup = setup
 
     @abstractmethod
-    def observe(self, seen: Seen) -> Observation:
-        """Take in each frame that does not repeat the one before."""
+    def observe(self, seen: Seen) -> bool:
+        """Take in a frame that does not repeat the last. Say if the server could learn from it."""
 
     @abstractmethod
     def review(self, wants_statistics: bool) -> Callable[[], Result] | None:
-        """The slow job that is due, if any. It runs on another thread, and must change nothing."""
+        """The slow job that is due, if any. It runs on another thread, while frames still come."""
 
     @abstractmethod
     def estimate(self, result: Result) -> Estimate:
         """Take in what the job returned. The result of one from before a restart never comes."""
 
     @abstractmethod
-    def restart(self, reuse_frames: bool) -> None:
-        """Drop the evidence so far, and reach a new verdict from the latest frames or the next."""
-
-    def answer(self, seen: Seen, probabilities: Floats, entropy: float) -> int:
-        """The class for a frame that the source answered while the device is not adapting."""
-        return int(seen.logits.argmax())
+    def restart(self) -> None:
+        """Drop the evidence so far, and reach a new verdict from the frames to come."""

@@ -23,17 +23,23 @@ class BundleRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FINGERPRINT_HELD_FIELD_NUMBER: _builtins.int
+    REFERENCES_HELD_FIELD_NUMBER: _builtins.int
     fingerprint_held: _builtins.str
+    references_held: _builtins.str
+    """The digest of the references held, or empty. A device that leaves it out is sent none."""
     def __init__(
         self,
         *,
         fingerprint_held: _builtins.str = ...,
+        references_held: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_references_held", b"_references_held", "references_held", b"references_held"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint_held", b"fingerprint_held"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_references_held", b"_references_held", "fingerprint_held", b"fingerprint_held", "references_held", b"references_held"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__references_held: _TypeAlias = _typing.Literal["references_held"]  # noqa: Y015
+    _WhichOneofArgType__references_held: _TypeAlias = _typing.Literal["_references_held", b"_references_held"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__references_held) -> _WhichOneofReturnType__references_held | None: ...
 
 Global___BundleRequest: _TypeAlias = BundleRequest  # noqa: Y015
 
@@ -242,10 +248,15 @@ class Sample(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     CONDITION_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    CLASS_MIX_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
     image: _builtins.bytes
-    """The pixels that the device saw: a JPEG that the bundle's preprocessing turns into them, or a
-    lossless RGB WebP of them.
+    """The pixels that the device saw: a JPEG or a lossless RGB WebP of them. Release 0.1.0 may also
+    send a larger JPEG, which the bundle's preprocessing turns into them.
+    """
+    class_mix: _builtins.bytes
+    """The share of each class in the device's frames. With it, the server matches its batches to the
+    bundle's references. Without it, the device vouches for an even mix.
     """
     @_builtins.property
     def condition(self) -> Global___Condition: ...
@@ -255,10 +266,11 @@ class Sample(_message.Message):
         generation: _builtins.int = ...,
         condition: Global___Condition | None = ...,
         image: _builtins.bytes = ...,
+        class_mix: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "generation", b"generation", "image", b"image"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_mix", b"class_mix", "condition", b"condition", "generation", b"generation", "image", b"image"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

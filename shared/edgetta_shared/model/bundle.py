@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,6 +14,7 @@ from edgetta_shared.arrays import Floats
 from edgetta_shared.errors import EdgettaError, first_line
 from edgetta_shared.frames.preprocessing import Preprocessing
 from edgetta_shared.model.norms import Layout, NormLayer, Statistics
+from edgetta_shared.model.references import References
 from edgetta_shared.paths import is_file
 
 FORMAT = 1
@@ -24,6 +26,7 @@ GRAPH_WEIGHTS = "graph.weights"
 INT8_GRAPH = "int8.onnx"
 INT8_WEIGHTS = "int8.weights"
 SOURCE_NORMS = "norms.safetensors"
+REFERENCES = "references.safetensors"
 TORCH_WEIGHTS = "model.safetensors"
 MODEL_CONFIG = "config.json"
 ORIGINAL_GRAPH = "original.onnx"
@@ -80,6 +83,13 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
         content = msgspec.json.encode(copy.replace(self, fingerprint=""), order="sorted")
         return copy.replace(self, fingerprint=hashlib.sha256(content).hexdigest())
 
+    @property
+    def model_id(self) -> str:
+        """The same for all bundles of one model, whatever images they were prepared with."""
+        weights = [self.files.get(name) for name in (TORCH_WEIGHTS, SOURCE_NORMS)]
+        facts = msgspec.json.encode([weights, self.preprocessing, self.layers])
+        return hashlib.sha256(facts).hexdigest()
+
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1)
 
@@ -108,6 +118,7 @@ class Bundle:
     layout: Layout
     source_theta: Floats
     source_statistics: Statistics
+    references: References | None
 
     @classmethod
     def open(cls, folder: Path, files: tuple[str, ...] = DEVICE_FILES) -> Bundle:
@@ -125,7 +136,11 @@ class Bundle:
             if expected and FileEntry.of(path) != expected:
                 raise EdgettaError(f"the bundle is damaged: {path} does not match its checksum")
         layout = Layout(manifest.layers)
-        return cls(folder.resolve(), manifest, layout, *_read_source_norms(folder, layout))
+        references = None
+        if is_file(folder / REFERENCES):
+            references = References.read(folder / REFERENCES, layout, len(manifest.classes))
+        norms = _read_source_norms(folder, layout)
+        return cls(folder.resolve(), manifest, layout, *norms, references)
 
     def check_unchanged(self) -> None:
         """The graphs are read again for each update, and must still be this bundle's."""
@@ -135,6 +150,12 @@ class Bundle:
     @property
     def fingerprint(self) -> str:
         return self.manifest.fingerprint
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """Its own, and then those of the same model's bundles that it replaced."""
+        earlier = self.references.replaces.tobytes() if self.references else b""
+        return [self.fingerprint, *re.findall("[0-9a-f]{64}", earlier.decode(errors="replace"))]
 
 
 def write_source_norms(folder: Path, theta: Floats, statistics: Statistics) -> None:

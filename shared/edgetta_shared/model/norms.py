@@ -81,6 +81,11 @@ class Layout:
     def statistics_size(self) -> int:
         return sum(sizes(self.mean))
 
+    @cached_property
+    def early_sizes(self) -> list[int]:
+        """The channels of each layer in the first half of those with BatchNorm."""
+        return sizes(self.mean)[: max(1, len(self.mean) // 2)]
+
     def tensors(self, theta: Floats, statistics: Statistics) -> dict[str, Floats]:
         parts = (
             (self.theta, theta),

@@ -51,6 +51,25 @@ class Runtime:
         return session
 
 
+def _put_norms(
+    options: onnxruntime.SessionOptions,
+    bundle: Bundle,
+    theta: Floats | None,
+    statistics: Statistics | None,
+) -> list[onnxruntime.OrtValue]:
+    """ONNX Runtime borrows the memory that is returned, so it must live as long as the session."""
+    tensors = bundle.layout.tensors(
+        bundle.source_theta if theta is None else theta, statistics or bundle.source_statistics
+    )
+    values = [
+        onnxruntime.OrtValue.ortvalue_from_numpy(each.astype(np.float32))
+        for each in tensors.values()
+    ]
+    # `add_initializer` would be ignored: the graph's own value is folded in first.
+    options.add_external_initializers(list(tensors), values)
+    return values
+
+
 class AnswerModel:
     """The model at fixed normalisation values, which ONNX Runtime folds into the convolutions.
 
@@ -64,19 +83,9 @@ class AnswerModel:
         theta: Floats | None = None,
         statistics: Statistics | None = None,
     ) -> None:
-        tensors = bundle.layout.tensors(
-            bundle.source_theta if theta is None else theta,
-            statistics or bundle.source_statistics,
-        )
-        # ONNX Runtime borrows this memory, so it must live as long as the session.
-        self._values = [
-            onnxruntime.OrtValue.ortvalue_from_numpy(tensor.astype(np.float32))
-            for tensor in tensors.values()
-        ]
         options = runtime.options()
         options.add_free_dimension_override_by_name(BATCH, 1)
-        # `add_initializer` would be ignored: the graph's own value is folded in first.
-        options.add_external_initializers(list(tensors), self._values)
+        self._values = _put_norms(options, bundle, theta, statistics)
         self._session = runtime.session(
             bundle, INT8_GRAPH if runtime.int8 else ANSWER_GRAPH, options
         )
@@ -89,8 +98,16 @@ class AnswerModel:
 class StatisticsModel:
     """The source model, with each BatchNorm layer moved towards the moments of the batch."""
 
-    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        runtime: Runtime,
+        theta: Floats | None = None,
+        statistics: Statistics | None = None,
+    ) -> None:
+        """`theta` and `statistics` take the place of the source's."""
         options = runtime.options()
+        self._values = _put_norms(options, bundle, theta, statistics)
         options.enable_cpu_mem_arena = False  # it runs seldom, on large batches
         options.enable_mem_pattern = False
         # The last level would copy the weights, and reorder the activations around each layer.

@@ -12,7 +12,7 @@ from edgetta_proto.v1 import edgetta_pb2 as pb
 from edgetta_proto.v1.edgetta_pb2_grpc import EdgettaStub
 from edgetta_shared.errors import EdgettaError
 from edgetta_shared.files import replacing_folder
-from edgetta_shared.model.bundle import DEVICE_FILES, MANIFEST, Bundle, Manifest
+from edgetta_shared.model.bundle import DEVICE_FILES, MANIFEST, REFERENCES, Bundle, Manifest
 from edgetta_shared.protocol.transport import Endpoint
 
 log = logging.getLogger("edgetta.link")
@@ -21,6 +21,7 @@ _CONNECT_TIMEOUT_S = 30.0
 _CONNECT_TIMEOUT_WITH_COPY_S = 0.5
 _DOWNLOAD_TIMEOUT_S = 3600.0
 _MAX_MANIFEST_BYTES = 16 * 2**20
+_MAX_REFERENCES_BYTES = 256 * 2**20
 _MAX_BUNDLE_BYTES = 4 * 2**30
 
 
@@ -30,7 +31,10 @@ def fetch_bundle(endpoint: Endpoint, store: Path, *, hurry: bool = False) -> Bun
     With `hurry`, a server that does not answer at once is not waited for if there is a copy.
     """
     held = _newest(store)
-    request = pb.BundleRequest(fingerprint_held=held.fingerprint if held else "")
+    request = pb.BundleRequest(
+        fingerprint_held=held.fingerprint if held else "",
+        references_held=held.references.digest if held and held.references else "",
+    )
     try:
         with endpoint.channel() as channel:
             log.info("asking %s for its bundle", endpoint.address)
@@ -95,5 +99,6 @@ def _write(chunks: Iterable[pb.BundleChunk], folder: Path) -> None:
         if name == MANIFEST:
             files = Manifest.decode((folder / name).read_bytes()).files
             limits = {each: files[each].size_bytes for each in DEVICE_FILES if each in files}
+            limits[REFERENCES] = _MAX_REFERENCES_BYTES
             if sum(map(abs, limits.values())) > _MAX_BUNDLE_BYTES:
                 raise EdgettaError(f"the bundle is over {_MAX_BUNDLE_BYTES // 2**30} GiB")

@@ -92,6 +92,7 @@ class Sample:
     generation: int
     condition: Condition
     image: bytes
+    class_mix: Floats | None = None
 
 
 @dataclass(frozen=True)

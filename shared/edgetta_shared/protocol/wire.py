@@ -6,6 +6,7 @@ from typing import Any, get_args
 from google.protobuf.message import Message
 
 from edgetta_proto.v1 import edgetta_pb2 as pb
+from edgetta_shared.arrays import Floats
 from edgetta_shared.errors import MessageError
 from edgetta_shared.model.bundle import Bundle
 from edgetta_shared.model.norms import Statistics
@@ -24,21 +25,27 @@ def size_bytes(message: Message) -> int:
 class Wire:
     def __init__(self, bundle: Bundle) -> None:
         self._layout, self._source_theta = bundle.layout, bundle.source_theta
-        self._fingerprint = bundle.fingerprint
+        self.fingerprint, self._classes = bundle.fingerprint, len(bundle.manifest.classes)
         size = bundle.manifest.preprocessing
         self._max_sample_bytes = 4 * size.height * size.width + 1024  # a WebP of noise fits
         moment_bytes = 8 * self._layout.statistics_size
         self.max_snapshot_bytes = 4 * self._layout.theta_size + moment_bytes + 512
         report_bytes = m.MAX_DECISIONS * 4 * (_MAX_REASON_CHARS + 32)
-        self.max_up_bytes = max(self._max_sample_bytes, moment_bytes, report_bytes) + 1024
+        self.max_up_bytes = (
+            max(self._max_sample_bytes + 4 * self._classes, moment_bytes, report_bytes) + 1024
+        )
 
     def encode_up(self, message: m.Up) -> pb.Up:
         match message:
             case m.Hello():
                 return pb.Up(hello=pb.Hello(**asdict(message)))
-            case m.Sample(generation, condition, image):
+            case m.Sample(generation, condition, image, mix):
                 where = pb.Condition(**pack_moments(condition))
-                return pb.Up(sample=pb.Sample(generation=generation, condition=where, image=image))
+                shares = b"" if mix is None else pack(mix)
+                sample = pb.Sample(
+                    generation=generation, condition=where, image=image, class_mix=shares
+                )
+                return pb.Up(sample=sample)
             case m.Moments(generation, condition, statistics):
                 moments = pb.Moments(
                     generation=generation,
@@ -63,7 +70,8 @@ class Wire:
                 sample = up.sample
                 if len(sample.image) > self._max_sample_bytes:
                     raise MessageError(f"a sample has at most {self._max_sample_bytes:,} bytes")
-                return m.Sample(sample.generation, _condition(sample.condition), sample.image)
+                mix = self._class_mix(sample.class_mix) if sample.class_mix else None
+                return m.Sample(sample.generation, _condition(sample.condition), sample.image, mix)
             case "moments":
                 statistics = self._statistics(up.moments.statistics)
                 if statistics.frames < m.MIN_MOMENT_FRAMES:
@@ -114,14 +122,14 @@ class Wire:
                 gate=snapshot.adaptation.gate,
             )
         return pb.Snapshot(
-            fingerprint=self._fingerprint,
+            fingerprint=self.fingerprint,
             version=snapshot.version,
             generation=snapshot.generation,
             adaptation=adaptation,
         )
 
     def decode_snapshot(self, snapshot: pb.Snapshot) -> m.Snapshot:
-        if snapshot.fingerprint != self._fingerprint:
+        if snapshot.fingerprint != self.fingerprint:
             raise MessageError("the snapshot is for another bundle")
         adaptation = None
         if snapshot.HasField("adaptation"):
@@ -135,6 +143,12 @@ class Wire:
                 gate if snapshot.adaptation.HasField("gate") and 0 <= gate <= 1 else None,
             )
         return m.Snapshot(snapshot.version, snapshot.generation, adaptation)
+
+    def _class_mix(self, data: bytes) -> Floats:
+        mix = unpack("the class mix", data, self._classes)
+        if mix.min() < 0 or not 0.9 < mix.sum() < 1.1:
+            raise MessageError("the class mix must be shares that add up to 1")
+        return mix / float(mix.sum())
 
     def _statistics(self, statistics: pb.Statistics) -> Statistics:
         return Statistics(*unpack_moments("statistics", statistics, self._layout.statistics_size))

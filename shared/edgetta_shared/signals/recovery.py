@@ -50,3 +50,13 @@ class EntropyWatch:
         if spread - self.entropy < 0.05 * widest:
             return f"the answer no longer depends on the frame ({figures})"
         return None
+
+
+def contradicts(witness_logits: Floats, logits: Floats) -> bool:
+    """Whether a model that has learned nothing agrees with these answers little beyond chance.
+
+    That tells a collapse from a healthy model that is shown one class.
+    """
+    chance = 1 / logits.shape[1]
+    agreement = np.mean(witness_logits.argmax(axis=1) == logits.argmax(axis=1))
+    return bool(agreement < chance + (1 - chance) / 4)

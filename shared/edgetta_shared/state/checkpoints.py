@@ -104,6 +104,8 @@ def decode_checkpoint(data: bytes, wire: Wire) -> Checkpoint:
         raise MessageError("it is not a checkpoint") from error
     if stored.format != FORMAT:
         raise MismatchError(f"the state has format {stored.format}; this edgetta reads {FORMAT}")
+    for snapshot in stored.snapshots:  # it may have been another bundle's, of the same model
+        snapshot.fingerprint = wire.fingerprint
     return Checkpoint(
         stored.version,
         stored.generation,

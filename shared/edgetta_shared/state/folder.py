@@ -46,9 +46,7 @@ def _usual_folder(owner: str, stack: ExitStack) -> Path:
     try:
         while True:
             with suppress(InUseError):
-                folder = stack.enter_context(_locked(parent / str(next(numbers))))
-                log.info("keeping state in %s", folder)
-                return folder
+                return stack.enter_context(_locked(parent / str(next(numbers))))
     except OSError as error:  # such as a container's read-only home
         log.warning("nothing will outlast this run (%s); give --state a folder to write", error)
         folder, pid = Path(tempfile.mkdtemp(prefix="edgetta-")), os.getpid()

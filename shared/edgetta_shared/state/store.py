@@ -1,5 +1,6 @@
 """A shelf of checkpoints for each group, in a state folder.
 
+    STATE/<bundle>/model-<id>
     STATE/<bundle>/<group>/name
     STATE/<bundle>/<group>/<epoch>/<serial>.checkpoint    one for each version that is kept
     STATE/<bundle>/<group>/<epoch>/<serial>.copy          of the newest, after a reset or a freeze
@@ -32,8 +33,17 @@ class ReplacedError(UnavailableError):
 
 
 def bundle_folder(state: Path, bundle: Bundle) -> Path:
-    """One for each bundle, so that trying another model loses nothing learned for this one."""
-    return state / bundle.fingerprint[:16]
+    """One for each model, so that trying another loses nothing learned for this one.
+
+    It is named after the first of the model's bundles that was used here.
+    """
+    named = [state / fingerprint[:16] for fingerprint in bundle.fingerprints]
+    marked = (file.parent for file in state.glob(f"*/{_mark(bundle)}"))
+    return next((each for each in (*named, *marked) if each.is_dir()), named[0])
+
+
+def _mark(bundle: Bundle) -> str:
+    return f"model-{bundle.manifest.model_id[:16]}"
 
 
 def stored_groups(state: Path, bundle: Bundle) -> list[str]:
@@ -59,6 +69,7 @@ class Shelf:
         """It holds `keep` versions: the newest two, and older ones ever further apart."""
         self.folder = bundle_folder(state, bundle) / folder_name(group)
         self._group, self._wire, self._keep = group, Wire(bundle), keep
+        self._mark = self.folder.with_name(_mark(bundle))
         self._own: Path | None = None
         self._version = 0
         self._copied: object = None
@@ -104,6 +115,7 @@ class Shelf:
             write_atomically(own / f"{serial}.checkpoint", data)
             self._version = checkpoint.version
             if vital != self._copied:
+                self._mark.touch()
                 write_atomically(own / f"{serial}.copy", data)
                 self._copied = vital
             serials = sorted({serial, *(int(path.stem) for path in paths)})

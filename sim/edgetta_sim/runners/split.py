@@ -35,7 +35,7 @@ class VirtualDevice:
             clock = self._clock = server.clock
             budget = ByteBudget(settings.max_kbps, settings.max_daily_mb, None, clock, clock)
             server = VirtualLink(server, FlowControl(bundle, budget))
-        self._worker = VirtualWorker(self._clock, timing)
+        self._worker = VirtualWorker(self._clock, timing, self._preprocessing)
         device = self.device = Device(bundle, settings, server or Offline(), self._worker)
         if isinstance(server, VirtualLink):
             hello = device.membership.versions.hello(bundle.fingerprint, name, GROUP)

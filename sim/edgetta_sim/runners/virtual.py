@@ -24,6 +24,7 @@ from edgetta_edge.adaptation.jobs import Job
 from edgetta_edge.link.flow_control import FlowControl
 from edgetta_edge.link.interface import Outgoing
 from edgetta_proto.v1 import edgetta_pb2 as pb
+from edgetta_shared.frames.preprocessing import Preprocessing
 from edgetta_shared.protocol.messages import REPORT_EVERY_S, Hello, News, Report
 from edgetta_shared.protocol.wire import Wire, size_bytes
 from edgetta_sim.runners.arms import Timing
@@ -40,9 +41,12 @@ class Clock:
 class VirtualWorker(Executor):
     """Runs each job at once, and shows its result when its virtual time is up."""
 
-    def __init__(self, clock: Clock, timing: Timing) -> None:
+    def __init__(self, clock: Clock, timing: Timing, size: Preprocessing) -> None:
         self._clock = clock
-        self._costs_s = {"review": timing.review_s, "build": timing.build_s, "release": 0.0}
+        # A review's job builds a session, and passes 16 large frames or 32 small ones through it.
+        share = min(1, 2 * size.height * size.width / 224**2)
+        review_s = timing.build_s + share * (timing.review_s - timing.build_s)
+        self._costs_s = {"review": review_s, "build": timing.build_s, "release": 0.0}
         self._running: deque[tuple[float, Callable[[], None]]] = deque()
 
     def submit[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:

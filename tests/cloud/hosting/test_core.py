@@ -208,7 +208,7 @@ def test_forgetting_a_group_makes_room_for_another(engine, tmp_path):
     with pytest.raises(EdgettaError, match="removed the group"):
         desk.core.replies(session)
     desk.restart()
-    assert (desk.core.status(), list(tmp_path.glob("*/*"))) == ([], [])
+    assert (desk.core.status(), list(tmp_path.glob("*/*/"))) == ([], [])
     desk.core.open(other)
 
 
@@ -259,7 +259,7 @@ def test_extra_steps_are_taken_only_while_no_upload_waits(desk, samples, togethe
 
 
 def test_groups_of_one_name_are_apart_under_two_models(engine, bundle, condition, tmp_path):
-    manifest = bundle.manifest.__replace__(name="second").sealed()
+    manifest = bundle.manifest.__replace__(files={}).sealed()
     second = replace(engine, bundle=replace(bundle, manifest=manifest))
     desk = Desk(engine, tmp_path)
     desk.core = Core([engine, second], tmp_path, Limits())

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from edgetta_edge.link.interface import Selected
-from edgetta_edge.strategies.base import Verdict
 from edgetta_shared.protocol.messages import Adaptation, Alarm, Snapshot
 from support import toy_strategy
 from support.rig import Mailbox, Rig, collapsed_theta
@@ -36,7 +35,7 @@ def servings(answers):
 def test_a_failed_job_is_no_permission_and_costs_no_frame(rig, port, learned, noisy, caplog):
     strategy = rig.device.controller("").strategy
     strategy.statistics_of = lambda _: 1 / 0
-    strategy.restart(reuse_frames=False)
+    strategy.restart()
     rig.show(noisy[:60])
     port.sent, port.inbox = [], [Snapshot(1, 0, learned)]
     assert servings(rig.show(noisy[:400])) == {"source"}
@@ -58,23 +57,26 @@ def test_a_reset_cancels_a_model_that_is_being_built(rig, port, learned, noisy):
     assert served == {None, 3}
 
 
-@pytest.mark.parametrize("frames_are_varied", [True, False])
-def test_a_suspicion_becomes_an_alarm_only_if_the_review_clears_the_frames(
-    bundle, rig, port, learned, noisy, frames_are_varied
+@pytest.mark.parametrize("has_collapsed", [True, False])
+def test_a_suspicion_becomes_an_alarm_only_if_the_frames_show_other_classes(
+    bundle, port, shots, has_collapsed
 ):
-    rig.device.controller("").strategy.verdict = Verdict(frames_are_varied, "test")
-    port.inbox = [Snapshot(1, 0, replace(learned, theta=collapsed_theta(bundle)))]
-    last = rig.show(noisy[:300])[-1]
-    assert any("checking whether" in each.reason for each in rig.device.report().decisions)
-    assert len(port.of(Alarm)) == rig.device.summary().resets == frames_are_varied
-    assert last.serving == ("local" if frames_are_varied else "source")
+    rig, varied = Rig(bundle, port=port, strategy=toy_strategy.__name__), shots(None, 300)
+    rig.show(varied[:60])
+    theta = collapsed_theta(bundle) if has_collapsed else bundle.source_theta
+    port.inbox = [Snapshot(1, 0, replace(rig.device.swap.entry.adaptation, theta=theta, steps=1))]
+    last = rig.show(varied if has_collapsed else shots(None, 300, digit=0))[-1]
+    checks = [each for each in rig.decisions if "checking whether" in each.reason]
+    assert len(checks) == 1
+    assert len(port.of(Alarm)) == rig.device.summary().resets == has_collapsed
+    assert last.serving == ("local" if has_collapsed else "cloud")
 
 
 def test_an_alarmed_device_does_not_log_each_snapshot_that_it_drops(rig, port, learned, noisy):
     rig.device.membership.raise_alarm("test")
     port.inbox = [Snapshot(version, 0, learned) for version in range(1, 100)]
     assert rig.show(noisy[:1])[0].version == 0
-    assert [each.kind for each in rig.device.report().decisions] == ["adapt", "reset"]
+    assert [each.kind for each in rig.decisions] == ["adapt", "reset"]
 
 
 def test_cameras_have_their_own_phases_and_share_the_link(bundle, port, noisy, shots):

@@ -116,7 +116,7 @@ def test_each_side_takes_only_its_own_precisions(parse, monkeypatch, value, on_d
 
 
 def test_a_record_reaches_another_process_as_flags(parse, tmp_path):
-    settings = Settings(share="statistics", class_prior=False, flip_average=True, max_kbps=0.5)
+    settings = Settings(share="statistics", adapt=False, flip_average=True, max_kbps=0.5)
     assert filled(Settings, parse(*DEVICE, *as_flags(settings))) == settings
     choice = MethodChoice(name="roid", check_set=tmp_path)
     assert filled(MethodChoice, parse(*SERVER, *as_flags(choice))) == choice
