@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from edgetta_cloud.hosting.limits import Limits
 from edgetta_edge.link.interface import Offline
 from edgetta_edge.settings import Settings
 from edgetta_shared.signals.condition import Condition
@@ -20,8 +19,8 @@ from edgetta_sim.runners.split import VirtualDevice
 from edgetta_sim.runners.virtual import VirtualServer
 
 
-def virtual_server(engine, **limits):
-    return VirtualServer(engine, Timing(), 0, Limits(**limits))
+def virtual_server(engine, **timing):
+    return VirtualServer(engine, Timing(**timing), 0)
 
 
 def learner_of(core):

@@ -71,11 +71,14 @@ def test_eight_devices_match_a_lone_one_on_a_quarter_of_the_uploads_each(bundle,
 
 def test_a_device_in_other_conditions_is_not_harmed_by_its_group(bundle, engine, noisy, shots):
     clean, faint = shots(None, 500), shots("contrast", 500)
-    rigs = group_of(bundle, engine, 3)
+    # Quick steps, so that sharing the learner's time is not taken for being taught wrongly.
+    shared, own = (virtual_server(engine, step_s=0.05) for _ in range(2))
+    rigs = [Rig(bundle, server=shared, name=f"d{n}") for n in range(3)]
     _, in_clean, in_faint = together(rigs, [noisy[:500], clean, faint])
     assert rigs[1].device.summary().version > 0
     assert in_clean == pytest.approx(Rig(bundle, adapt=False).accuracy(clean))
-    assert in_faint > Rig(bundle, engine).accuracy(faint) - 0.03
+    alone = Rig(bundle, server=own).accuracy(faint)
+    assert in_faint > alone - 0.03
 
 
 def test_one_alarm_of_many_is_overruled_and_half_of_them_reset(bundle, engine, noisy):
