@@ -36,10 +36,3 @@ def variety(logits: Floats) -> float:
 def relative_error(logits: Floats, found: Floats) -> float:
     """The root mean square of the difference, as a share of the logits' spread."""
     return math.sqrt((found - logits).var(axis=1).mean() / (logits.var(axis=1).mean() + 1e-12))
-
-
-def information(logits: Floats) -> float:
-    """How much an answer tells of its frame, from 0 to 1. High needs sure answers that differ."""
-    probabilities = softmax(logits)
-    shared = entropy(probabilities.mean(axis=0)) - entropy(probabilities).mean()
-    return float(shared) / math.log(min(logits.shape))
